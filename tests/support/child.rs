@@ -20,8 +20,10 @@ pub struct Child {
 }
 
 impl Child {
-    /// Runs the test with the full name `test` alone in a new process, where [`role`] is `role`.
-    pub fn spawn(test: &str, role: &str) -> Child {
+    /// Runs the `#[test]` function `test` alone in a new process, where [`role`] is `role`.
+    pub fn spawn(test: impl Fn(), role: &str) -> Child {
+        let path = std::any::type_name_of_val(&test);
+        let (_crate, test) = path.split_once("::").expect("the path of a function");
         let mut command = Command::new(env::current_exe().expect("find the test binary"));
         command
             .args([test, "--exact", "--nocapture", "--test-threads=1"])
@@ -91,8 +93,8 @@ pub fn answer(line: impl std::fmt::Display) {
 }
 
 /// Runs `body` in a process of its own, for a test that looks at process-wide state such as
-/// threads or the logger. `test` is the full name of the calling test.
-pub fn isolated(test: &str, body: impl FnOnce()) {
+/// threads or the logger. `test` is the calling test.
+pub fn isolated(test: impl Fn(), body: impl FnOnce()) {
     if role().is_some() {
         body();
         answer("passed");

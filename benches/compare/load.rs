@@ -15,7 +15,7 @@ use crate::worker::{self, Worker, nanos};
 /// Time for the order to reach every thread, so that none starts ahead of the others.
 const NOTICE: Duration = Duration::from_millis(20);
 
-pub fn measure(run: &Run, workload: Workload) -> Figures {
+pub fn measure(run: &Run, contender: Contender, workload: Workload) -> Figures {
     let mut workers = Worker::start(run, workload.processes);
     let server_before = run.site.cpu_used();
     let order = [nanos(now() + NOTICE), nanos(run.length)];
@@ -44,9 +44,11 @@ pub fn measure(run: &Run, workload: Workload) -> Figures {
     let mut figures = rate_and_waits(&total, run.length);
     figures.extend([
         (Figure::Jain, jain(&total.grants)),
-        (Figure::ServerCpu, server_cpu / cycles),
         (Figure::ClientCpu, client_nanos as f64 / 1e9 / cycles),
     ]);
+    if contender != Contender::Mutex {
+        figures.insert(Figure::ServerCpu, server_cpu / cycles);
+    }
     if round_trips > 0 {
         // To hundredths: a renewal now and then is no part of a cycle.
         figures.insert(

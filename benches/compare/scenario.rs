@@ -109,7 +109,7 @@ impl Kind {
 impl Run<'_> {
     fn measure(&self) -> Figures {
         match self.scenario.rows[self.row].kind {
-            Kind::Load(_, workload) => load::measure(self, workload),
+            Kind::Load(contender, workload) => load::measure(self, contender, workload),
             Kind::Held(locks) => probes::held(self, locks),
             Kind::Handoff(contender) => probes::handoff(self, contender),
             Kind::Ping(idle) => probes::ping(self, idle),

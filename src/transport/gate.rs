@@ -1,0 +1,229 @@
+//! Shares round trips: whoever gets a connection sends all that is waiting.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::batch::{self, CALLS_PER_SCRIPT};
+use super::fault::Fault;
+use super::pool::Pool;
+use super::server::Link;
+use super::{Answer, Call};
+use crate::base::clock::Moment;
+use crate::base::signal::Signal;
+
+pub(crate) fn knob(name: &str, default: u64) -> u64 {
+    std::env::var(name)
+        .ok()
+        .and_then(|v| v.parse().ok())
+        .unwrap_or(default)
+}
+static LINGER: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_LINGER", 200));
+static SHARES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_SHARES", 2));
+static YIELDS: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_YIELDS", 0));
+
+pub(super) struct Gate {
+    pub pool: Pool,
+    state: Mutex<State>,
+    /// Callers that have been answered but have not run since. Most will be back at once.
+    waking: AtomicUsize,
+}
+
+#[derive(Default)]
+struct State {
+    queue: VecDeque<Arc<Caller>>,
+    /// Threads that have a connection, or are getting one. At most the pool's size.
+    senders: u32,
+    /// Whether a sender has yet to take the queue, in which case nobody else need become one.
+    gathering: bool,
+    /// Callers whose calls are on the wire.
+    in_flight: usize,
+}
+
+struct Caller {
+    calls: Vec<Arc<Call>>,
+    progress: Mutex<Progress>,
+    signal: Signal,
+}
+
+enum Progress {
+    Waiting,
+    Answered(Vec<Answer>),
+    Left,
+}
+
+impl Gate {
+    pub fn new(pool: Pool) -> Self {
+        Self {
+            pool,
+            state: Mutex::default(),
+            waking: AtomicUsize::new(0),
+        }
+    }
+
+    /// Answers each of `calls` by `deadline`, having sent them or had another thread send them.
+    pub fn send(&self, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
+        let fail = |fault: Fault| vec![Err(fault); calls.len()];
+        let mut state = self.state.lock();
+        if self.has_vacancy(&state) {
+            return self.lead(state, calls, deadline).unwrap_or_else(fail);
+        }
+        let me = Arc::new(Caller {
+            calls: calls.to_vec(),
+            progress: Mutex::new(Progress::Waiting),
+            signal: Signal::new(),
+        });
+        state.queue.push_back(me.clone());
+        drop(state);
+        loop {
+            for _ in 0..*YIELDS {
+                if me.signal.is_raised() {
+                    break;
+                }
+                thread::yield_now();
+            }
+            me.signal.sleep_until(deadline);
+            let expired = deadline.left().is_none();
+            if let Some(answers) = self.collect(&me, expired) {
+                return answers;
+            }
+            let mut state = self.state.lock();
+            let position = state
+                .queue
+                .iter()
+                .position(|caller| Arc::ptr_eq(caller, &me));
+            let timed_out = || Fault::timed_out(&self.pool.server.address, "timed out");
+            match position {
+                None if expired => return fail(timed_out().after_sending()),
+                Some(position) if expired => {
+                    state.queue.remove(position);
+                    self.promote(state);
+                    return fail(timed_out());
+                }
+                Some(position) if self.has_vacancy(&state) => {
+                    state.queue.remove(position);
+                    return self.lead(state, calls, deadline).unwrap_or_else(fail);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn has_vacancy(&self, state: &State) -> bool {
+        !state.gathering && state.senders < self.pool.server.context.pool_size
+    }
+
+    /// Wakes the longest waiter if it can become a sender.
+    fn promote(&self, state: MutexGuard<'_, State>) {
+        let next = state
+            .queue
+            .front()
+            .filter(|_| self.has_vacancy(&state))
+            .cloned();
+        drop(state);
+        if let Some(next) = next {
+            next.signal.raise();
+        }
+    }
+
+    fn lead(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        own: &[Arc<Call>],
+        deadline: Moment,
+    ) -> Result<Vec<Answer>, Fault> {
+        state.senders += 1;
+        state.gathering = true;
+        drop(state);
+        self.linger();
+        let sent = self
+            .pool
+            .with_link(deadline, |link| self.send_queue(link, own, deadline));
+
+        let mut state = self.state.lock();
+        state.senders -= 1;
+        match &sent {
+            Ok((others, _)) => state.in_flight -= 1 + others.len(),
+            Err(_) => state.gathering = false,
+        }
+        self.promote(state);
+        let (others, mut answers) = sent?;
+        let mut theirs = answers.drain(own.len()..);
+        for caller in others {
+            self.deliver(&caller, theirs.by_ref().take(caller.calls.len()).collect());
+        }
+        drop(theirs);
+        Ok(answers)
+    }
+
+    /// Lets callers that were just answered come back and join this round trip. A lone thread
+    /// never finds any.
+    fn linger(&self) {
+        let mut until = None;
+        loop {
+            let waking = self.waking.load(Ordering::Relaxed);
+            if waking == 0 {
+                return;
+            }
+            let state = self.state.lock();
+            let gathered = 1 + state.queue.len();
+            if gathered * *SHARES as usize >= gathered + state.in_flight + waking {
+                return;
+            }
+            drop(state);
+            let now = Moment::now();
+            if now >= *until.get_or_insert(now + Duration::from_micros(*LINGER)) {
+                return;
+            }
+            thread::yield_now();
+        }
+    }
+
+    fn send_queue(
+        &self,
+        link: &mut Link,
+        own: &[Arc<Call>],
+        deadline: Moment,
+    ) -> (Vec<Arc<Caller>>, Vec<Answer>) {
+        let mut state = self.state.lock();
+        let count = state.queue.len().min(CALLS_PER_SCRIPT - 1);
+        let others: Vec<_> = state.queue.drain(..count).collect();
+        state.in_flight += 1 + count;
+        state.gathering = false;
+        self.promote(state);
+        let theirs = others.iter().flat_map(|caller| &caller.calls);
+        let calls: Vec<_> = own.iter().chain(theirs).cloned().collect();
+        (
+            others,
+            batch::exchange(&self.pool.server, link, &calls, deadline),
+        )
+    }
+
+    fn deliver(&self, caller: &Caller, answers: Vec<Answer>) {
+        let mut progress = caller.progress.lock();
+        if matches!(*progress, Progress::Waiting) {
+            self.waking.fetch_add(1, Ordering::Relaxed);
+            *progress = Progress::Answered(answers);
+            drop(progress);
+            caller.signal.raise();
+        }
+    }
+
+    fn collect(&self, me: &Caller, leaving: bool) -> Option<Vec<Answer>> {
+        let next = if leaving {
+            Progress::Left
+        } else {
+            Progress::Waiting
+        };
+        let Progress::Answered(answers) = mem::replace(&mut *me.progress.lock(), next) else {
+            return None;
+        };
+        self.waking.fetch_sub(1, Ordering::Relaxed);
+        Some(answers)
+    }
+}

@@ -1,0 +1,154 @@
+//! The trial of redlatch on one deployment: rounds of faults, then every check.
+
+use std::time::Instant;
+
+use fastrand::Rng;
+
+use crate::check::{Promise, of_kind};
+use crate::crew::Usage;
+use crate::faults::{SURVIVOR, ServerFault};
+use crate::history::Kind;
+use crate::run::{Run, nodes};
+use crate::support::cluster::SLOTS;
+use crate::support::deployment::Deployment;
+use crate::terms::{LEASE, POOL_SIZE, SLACK};
+
+/// How much one deployment goes through. It also gets each kind of server fault at least once.
+pub struct Plan {
+    pub seed: u64,
+    pub faults: usize,
+    pub acquisitions: usize,
+    /// How many faults each worker gets in one storm.
+    pub storm: usize,
+    /// How many times in a row a thread takes a hot name.
+    pub burst: u32,
+}
+
+/// Prints what happened, and returns whether every promise was kept.
+pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
+    let started = Instant::now();
+    let mut rng = Rng::with_seed(plan.seed);
+    let server_faults = ServerFault::all_for(&deployment);
+    let mut run = Run::start(deployment, plan.burst, None);
+    let usage = |run: &Run| run.workers[usize::from(SURVIVOR)].usage();
+
+    run.await_progress(LEASE + SLACK);
+    run.stall_a_holder_of_the_set();
+    run.storm(&mut rng, plan.storm);
+    let warm = usage(&run);
+    for (round, &fault) in server_faults.iter().cycle().enumerate() {
+        log::info!("{}: {fault:?}", crate::history::now());
+        run.lose_data(&mut rng, fault);
+        if round + 1 < server_faults.len() {
+            continue;
+        }
+        let (faults, acquisitions) = totals(&run);
+        if faults >= plan.faults && acquisitions >= plan.acquisitions || !run.found.0.is_empty() {
+            break;
+        }
+        run.stall_a_holder_of_the_set();
+        run.storm(&mut rng, plan.storm);
+    }
+    let worn = usage(&run);
+    let counters = run.wind_down();
+
+    let (faults, acquisitions) = totals(&run);
+    let (losses, took) = (run.data_losses.len(), started.elapsed());
+    println!("  {faults} faults ({losses} of a primary), {acquisitions} acquisitions, {took:.0?}");
+    let (late, recovery) = (run.check_history(), run.slowest_recovery);
+    println!(
+        "  latest call: {late:.0?} past its deadline (slack {SLACK:?}); slowest recovery: {recovery:.1?}"
+    );
+    check_modes(&mut run);
+    check_sets(&mut run);
+    check_counters(&mut run, counters);
+    match warm.zip(worn) {
+        Some((warm, worn)) => check_usage(&mut run, warm, worn),
+        None => println!("  memory, threads and connections need /proc, and were not measured"),
+    }
+    run.found.print();
+    run.found.0.is_empty()
+}
+
+fn totals(run: &Run) -> (usize, usize) {
+    let acquisitions = run
+        .history
+        .records()
+        .iter()
+        .filter(|record| record.is_acquisition())
+        .count();
+    (run.client_faults + run.data_losses.len(), acquisitions)
+}
+
+/// A mode that was never granted would pass every other check.
+fn check_modes(run: &mut Run) {
+    let history = run.history.records();
+    let counts = Kind::HOLDS.map(|kind| {
+        let count = of_kind(&history, kind).count();
+        if count == 0 {
+            run.found
+                .add(Promise::EveryModeWorks, format!("no {kind:?} hold"));
+        }
+        format!("{count} {kind:?}")
+    });
+    println!("  holds: {}", counts.join(", "));
+}
+
+fn check_sets(run: &mut Run) {
+    let history = run.history.records();
+    let (lost, added) = run.resource.losses(Kind::AddedFenced, &history);
+    let refused = run.resource.refused();
+    println!("  set with fencing: {lost} of {added} updates lost, {refused} stale writes refused");
+    if lost > 0 {
+        run.found.add(
+            Promise::Fencing,
+            format!("the fenced set lost {lost} updates"),
+        );
+    }
+    let (lost, added) = run.resource.losses(Kind::AddedUnfenced, &history);
+    println!("  set without fencing: {lost} of {added} updates lost");
+}
+
+fn check_counters(run: &mut Run, counters: usize) {
+    let per_slot = matches!(run.deployment, Deployment::Cluster(_));
+    if counters > if per_slot { SLOTS.into() } else { 1 } {
+        run.found
+            .add(Promise::NothingGrows, format!("{counters} token counters"));
+    }
+}
+
+fn check_usage(run: &mut Run, warm: Usage, worn: Usage) {
+    let (servers, sentinels) = nodes(&run.deployment);
+    let figures = [
+        // The allocator's arenas, one for each few threads, go on filling for a while.
+        (
+            "KB of memory",
+            warm.memory_kb,
+            worn.memory_kb,
+            warm.memory_kb + 3072,
+        ),
+        // A server's threads may outlive its time as a primary.
+        (
+            "threads",
+            warm.threads,
+            worn.threads,
+            warm.threads + servers.len() + 2,
+        ),
+        // Connections open on demand, so the bound is absolute: a pool, renewal and hints for each
+        // server, one for each sentinel, and the worker's own streams and sockets.
+        (
+            "descriptors",
+            warm.descriptors,
+            worn.descriptors,
+            servers.len() * (POOL_SIZE as usize + 2) + sentinels.len() + 8,
+        ),
+    ];
+    let changes = figures.map(|(unit, before, after, most)| {
+        let change = format!("{before} -> {after} {unit}");
+        if after > most {
+            run.found.add(Promise::NothingGrows, change.clone());
+        }
+        change
+    });
+    println!("  the worker that was never killed: {}", changes.join(", "));
+}

@@ -8,6 +8,9 @@
 //! Every change ends in [`Line::settle`], which restores two invariants: a lease stays parked
 //! only while the heir can take it, and the heir sleeps no longer than it should.
 
+#[cfg(test)]
+mod model_test;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,8 +2,6 @@
 
 mod lease;
 mod line;
-#[cfg(test)]
-mod model_test;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};

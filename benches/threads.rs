@@ -5,21 +5,20 @@ mod common;
 #[path = "../tests/support/server.rs"]
 mod server;
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use common::clock::now;
 use common::contender::{EVERYONE, Locker};
 use common::endpoint::Endpoint;
 use common::workload::{THREAD_COUNTS, Workload};
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 
+const SAMPLE: Duration = Duration::from_millis(200);
+
 fn main() {
     let mut criterion = Criterion::default()
         .sample_size(10)
-        .warm_up_time(Duration::from_millis(500))
-        .measurement_time(Duration::from_secs(2))
+        .warm_up_time(SAMPLE)
+        .measurement_time(SAMPLE * 15)
         .configure_from_args();
     let server = server::Server::start();
     let endpoint = Endpoint::plain(server.url());
@@ -64,17 +63,10 @@ fn sweep(
     group.finish();
 }
 
-/// How long the threads take over `cycles` between them. The clock stops at the next grant,
-/// and not when the last sleeper has woken to find the run over.
+/// How long `cycles` take at the rate seen over one sample. Counting them out instead would, with
+/// many threads and a slow lock, time little but the threads' start and end.
 fn time(workload: &Workload, lockers: &mut [Locker], cycles: u64) -> Duration {
-    let grants = AtomicU64::new(0);
-    let taken = OnceLock::new();
-    workload.run(lockers, now, |elapsed| {
-        let running = grants.fetch_add(1, Ordering::Relaxed) < cycles;
-        if !running {
-            taken.get_or_init(|| elapsed);
-        }
-        running
-    });
-    taken.into_inner().expect("the run has ended")
+    let rate = workload.run_for(lockers, SAMPLE).rate(SAMPLE);
+    // A sample without a grant counts as one with a single grant.
+    Duration::from_secs_f64(cycles as f64 / rate.max(1.0 / SAMPLE.as_secs_f64()))
 }

@@ -1,5 +1,6 @@
 //! The driver: threads that lock, hold and unlock in a loop, and record their waits.
 
+use std::ops::Range;
 use std::sync::{Barrier, OnceLock};
 use std::thread;
 use std::time::Duration;
@@ -33,6 +34,10 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn rate(&self, length: Duration) -> f64 {
+        self.grants.iter().sum::<u64>() as f64 / length.as_secs_f64()
+    }
+
     pub fn merge(mut self, other: Self) -> Self {
         self.grants.extend(other.grants);
         self.waits.merge(&other.waits);
@@ -70,29 +75,30 @@ impl Workload {
 
     /// Opens the connections and loads the scripts that a contender leaves until first use.
     pub fn warm_up(&self, lockers: &mut [Locker]) {
-        self.run(lockers, now, |elapsed| elapsed < WARM_UP);
+        self.run_for(lockers, WARM_UP);
     }
 
-    /// Runs a thread for each locker. Once they all exist, `start` says when they begin.
-    /// At each grant `within` is given the time since then, and says whether the run is still on.
-    pub fn run(
-        &self,
-        lockers: &mut [Locker],
-        start: impl FnOnce() -> Duration,
-        within: impl Fn(Duration) -> bool + Sync,
-    ) -> Tally {
+    pub fn run_for(&self, lockers: &mut [Locker], length: Duration) -> Tally {
+        self.run(lockers, || {
+            let begin = now();
+            begin..begin + length
+        })
+    }
+
+    /// Runs a thread for each locker. Once they all exist, `schedule` says when they run.
+    pub fn run(&self, lockers: &mut [Locker], schedule: impl FnOnce() -> Range<Duration>) -> Tally {
         let spawned = Barrier::new(lockers.len() + 1);
-        let begin = OnceLock::new();
+        let period = OnceLock::new();
         thread::scope(|scope| {
             let spawn = |locker| {
                 scope.spawn(|| {
                     spawned.wait();
-                    self.run_thread(locker, *begin.wait(), &within)
+                    self.run_thread(locker, period.wait())
                 })
             };
             let threads: Vec<_> = lockers.iter_mut().map(spawn).collect();
             spawned.wait();
-            begin.get_or_init(start);
+            period.get_or_init(schedule);
             let tallies = threads
                 .into_iter()
                 .map(|thread| thread.join().expect("a load thread"));
@@ -100,29 +106,23 @@ impl Workload {
         })
     }
 
-    fn run_thread(
-        &self,
-        locker: &mut Locker,
-        begin: Duration,
-        within: impl Fn(Duration) -> bool,
-    ) -> Tally {
+    fn run_thread(&self, locker: &mut Locker, period: &Range<Duration>) -> Tally {
         let (mut grants, mut waits) = (0, Histogram::default());
         let mut random = fastrand::Rng::new();
         let mut name = Name::new(0);
-        thread::sleep(begin.saturating_sub(now()));
+        thread::sleep(period.start.saturating_sub(now()));
         loop {
             name.set(random.usize(..self.names));
             let asked = now();
-            let (mut granted, mut running) = (asked, false);
+            let mut granted = asked;
             locker(&name, &mut || {
                 granted = now();
-                running = within(granted - begin);
-                if running {
+                if granted < period.end {
                     spend(self.hold);
                 }
             });
             waits.record(granted - asked);
-            if !running {
+            if granted >= period.end {
                 return Tally {
                     grants: vec![grants],
                     waits,

@@ -1,6 +1,5 @@
 //! Runs a workload in worker processes that start together, and sums up what they did.
 
-use std::sync::OnceLock;
 use std::time::Duration;
 
 use crate::common::clock::{cpu_used, now};
@@ -18,7 +17,8 @@ const NOTICE: Duration = Duration::from_millis(20);
 pub fn measure(run: &Run, contender: Contender, workload: Workload) -> Figures {
     let mut workers = Worker::start(run, workload.processes);
     let server_before = run.site.cpu_used();
-    let order = [nanos(now() + NOTICE), nanos(run.length)];
+    let begin = now() + NOTICE;
+    let order = [begin, begin + run.length].map(nanos);
     workers.iter_mut().for_each(|worker| worker.send(&order));
 
     let (mut total, mut client_nanos, mut round_trips) = (Tally::default(), 0, 0);
@@ -64,14 +64,11 @@ pub fn serve(endpoint: &Endpoint, contender: Contender, workload: Workload) {
     workload.warm_up(&mut team.lockers);
     let trips_before = team.round_trips();
     let mut cpu_before = Duration::ZERO;
-    let length = OnceLock::new();
-    let start = || {
+    let tally = workload.run(&mut team.lockers, || {
         let order = worker::report(&[]).expect("the order to start");
-        length.get_or_init(|| Duration::from_nanos(order[1]));
         cpu_before = cpu_used();
-        Duration::from_nanos(order[0])
-    };
-    let tally = workload.run(&mut team.lockers, start, |elapsed| elapsed < *length.wait());
+        Duration::from_nanos(order[0])..Duration::from_nanos(order[1])
+    });
     let cpu = cpu_used() - cpu_before;
     let sums = [
         nanos(cpu),
@@ -83,10 +80,7 @@ pub fn serve(endpoint: &Endpoint, contender: Contender, workload: Workload) {
 
 pub fn rate_and_waits(tally: &Tally, length: Duration) -> Figures {
     let mut figures = waits(&tally.waits);
-    figures.insert(
-        Figure::Rate,
-        tally.grants.iter().sum::<u64>() as f64 / length.as_secs_f64(),
-    );
+    figures.insert(Figure::Rate, tally.rate(length));
     figures
 }
 

@@ -119,7 +119,7 @@ pub fn crowd(run: &Run, contender: Contender, waiters: usize) -> Figures {
             figures.insert(Figure::ServerShare, share);
         }
         workload.warm_up(&mut other);
-        let tally = workload.run(&mut other, now, |elapsed| elapsed < run.length);
+        let tally = workload.run_for(&mut other, run.length);
         figures.extend(load::rate_and_waits(&tally, run.length));
         released = now();
     });

@@ -22,12 +22,18 @@ pub struct Child {
 impl Child {
     /// Runs the `#[test]` function `test` alone in a new process, where [`role`] is `role`.
     pub fn spawn(test: impl Fn(), role: &str) -> Child {
+        Child::spawn_with(test, role, &[])
+    }
+
+    /// [`Child::spawn`], with further environment variables.
+    pub fn spawn_with(test: impl Fn(), role: &str, variables: &[(&str, &str)]) -> Child {
         let path = std::any::type_name_of_val(&test);
         let (_crate, test) = path.split_once("::").expect("the path of a function");
         let mut command = Command::new(env::current_exe().expect("find the test binary"));
         command
             .args([test, "--exact", "--nocapture", "--test-threads=1"])
             .env(ROLE, role)
+            .envs(variables.iter().copied())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, None);

@@ -14,7 +14,8 @@ pub const SERVICE: &str = "locks";
 /// Sentinels are this patient except during a crash failover, so that a stalled machine or a
 /// suspended server never starts a failover that the test did not ask for.
 const PATIENT_MS: u32 = 600_000;
-const HASTY_MS: u32 = 300;
+/// A sentinel can take a second to connect to a new primary; with less it would fail over again.
+const HASTY_MS: u32 = 1500;
 
 /// The servers of a Sentinel deployment. Roles change only through its methods.
 pub struct Sentinel {
@@ -76,7 +77,7 @@ impl Sentinel {
         let old = self.primary();
         old.kill();
         self.set_patience(HASTY_MS);
-        self.await_switch(|| ());
+        self.adopt_agreed(|sentinel| successor(sentinel, old));
         self.set_patience(PATIENT_MS);
         restart_empty(old);
     }
@@ -84,21 +85,20 @@ impl Sentinel {
     /// Runs `SENTINEL FAILOVER`, and waits until every sentinel names the new primary. The old one
     /// goes on as a primary until [`Sentinel::settle`], or for some ten seconds.
     pub fn force_failover(&self) {
-        let (leader, old) = (&self.sentinels[0], self.primary().port());
+        let old = self.primary();
         // It is refused while one is in progress, and can be given up if no replica looks fit.
-        self.await_switch(|| {
-            if idle_view(leader) == Some(old) {
+        wait_for_all([&self.sentinels[0]], "a replica is promoted", |leader| {
+            if idle_view(leader) == Some(old.port()) {
                 let _ = try_ask::<()>(leader, &format!("SENTINEL FAILOVER {SERVICE}"));
             }
+            successor(leader, old).is_some()
         });
+        self.adopt_agreed(|sentinel| successor(sentinel, old));
     }
 
     /// Waits until any failover has ended and both other servers replicate the primary.
     pub fn settle(&self) {
-        let port = self.primary().port();
-        wait_for_all(&self.sentinels, "the sentinels agree", |sentinel| {
-            idle_view(sentinel) == Some(port)
-        });
+        self.adopt_agreed(idle_view);
         self.attach_replicas();
     }
 
@@ -112,16 +112,14 @@ impl Sentinel {
         wait_for_all(self.replicas(), "it replicates", |r| replicates(r, primary));
     }
 
-    fn await_switch(&self, nudge: impl Fn()) {
-        let old = self.primary().port();
-        let mut new = old;
-        wait_for_all([&self.sentinels[0]], "there is a new primary", |_| {
-            nudge();
-            let named: Vec<u16> = self.sentinels.iter().map(named_primary).collect();
-            new = named[0];
-            new != old && named.iter().all(|&port| port == new)
+    /// Waits until `view` gives the same port on every sentinel, and takes that as the primary's.
+    fn adopt_agreed(&self, view: impl Fn(&Server) -> Option<u16>) {
+        wait_for_all([&self.sentinels[0]], "the sentinels agree", |first| {
+            let agreed = |&port: &u16| self.sentinels[1..].iter().all(|s| view(s) == Some(port));
+            let port = view(first).filter(agreed);
+            port.inspect(|&port| self.primary_port.store(port, SeqCst))
+                .is_some()
         });
-        self.primary_port.store(new, SeqCst);
     }
 
     fn set_patience(&self, ms: u32) {
@@ -145,9 +143,11 @@ impl Sentinel {
     }
 }
 
-fn named_primary(sentinel: &Server) -> u16 {
+/// The port of the primary that the sentinel names, unless that is still `old`.
+fn successor(sentinel: &Server, old: &Server) -> Option<u16> {
     let line = format!("SENTINEL GET-MASTER-ADDR-BY-NAME {SERVICE}");
-    ask::<(String, u16)>(sentinel, &line).1
+    let (_host, port): (String, u16) = ask(sentinel, &line);
+    (port != old.port()).then_some(port)
 }
 
 /// The primary's port, if the sentinel knows all the others and sees nothing to act on.

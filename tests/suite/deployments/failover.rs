@@ -25,11 +25,18 @@ fn assert_one_holder(builder: &LockClientBuilder, forget: impl FnOnce()) {
 fn assert_one_holder_across_each_fault(start: fn() -> Deployment) {
     side_by_side(&FAULTS, |fault| {
         let deployment = start();
-        assert_one_holder(&deployment.builder(), || {
-            // To a client this is the same as a replica that never got the writes.
-            tell(deployment.primary_for(KEY), "FLUSHALL");
-            await_replication(&deployment);
-            fault(&deployment, KEY);
+        let old = deployment.primary_for(KEY);
+        thread::scope(|scope| {
+            assert_one_holder(&deployment.builder(), || {
+                // To a client this is the same as a replica that never got the writes.
+                tell(old, "FLUSHALL");
+                await_replication(&deployment);
+                // The rival starts at the promotion, while much of the lease is left.
+                let fault = scope.spawn(|| fault(&deployment, KEY));
+                while !fault.is_finished() && deployment.primary_for(KEY).port() == old.port() {
+                    thread::sleep(ms(5));
+                }
+            });
         });
     });
 }
@@ -58,7 +65,7 @@ fn never_two_holders_in_a_cluster() {
 fn assert_holders_go_on(deployment: &Deployment, fault: Fault) {
     let client = deployment.builder().lease(LONG).build().unwrap();
     let [second, third] = [2, 3].map(|n| format!("{{{KEY}}}{n}"));
-    let renewed = client.request(NAME).lease(secs(10)).lock().unwrap();
+    let renewed = client.request(NAME).lease(secs(15)).lock().unwrap();
     let released = client.lock(&second).unwrap();
     await_replication(deployment);
     fault(deployment, KEY);

@@ -96,5 +96,5 @@ pub fn waits(waits: &Histogram) -> Figures {
 fn jain(grants: &[u64]) -> f64 {
     let sum = grants.iter().sum::<u64>() as f64;
     let squares: f64 = grants.iter().map(|&count| (count as f64).powi(2)).sum();
-    sum * sum / (grants.len() as f64 * squares)
+    sum * sum / (grants.len() as f64 * squares).max(1.0)
 }

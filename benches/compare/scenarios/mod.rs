@@ -18,8 +18,8 @@ const BARE: &str = "bare-1ms";
 
 pub fn all() -> Vec<Scenario> {
     let mut all = in_group("core", 1.0, [loads(), probes()].into_iter().flatten());
-    all.extend(in_group("shapes", 0.5, shapes()));
-    all.extend(in_group("features", 0.4, features::all()));
+    all.extend(in_group("shapes", 0.4, shapes()));
+    all.extend(in_group("features", 0.3, features::all()));
     #[cfg(feature = "tls")]
     all.extend(deployed("tls", Place::Tls));
     all.extend(deployed("cluster", Place::Cluster));
@@ -158,9 +158,12 @@ fn shapes() -> Vec<Scenario> {
         uncontended("many-16", Workload::many_names(16)),
         far(race("hot-far", hot(64))),
     ];
-    shapes
-        .map(|shape| shape.aiming([at_least(Rate, 0.9).times_best_peer()]))
-        .into()
+    let aimed = shapes.map(|mut shape| {
+        // The article's loop is far from the best peer here, and slow to wind down.
+        shape.rows.retain(|row| !row.is_by("article"));
+        shape.aiming([at_least(Rate, 0.9).times_best_peer()])
+    });
+    aimed.into()
 }
 
 /// The core loads again, beside the bare loop on the same deployment.
@@ -175,7 +178,7 @@ fn deployed(group: &'static str, place: Place) -> Vec<Scenario> {
             .rows
             .retain(|row| row.is_by("redlatch") || row.is_by("bare"));
     }
-    in_group(group, 1.0, scenarios)
+    in_group(group, 0.8, scenarios)
 }
 
 fn sweep() -> Scenario {

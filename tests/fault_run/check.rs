@@ -159,6 +159,9 @@ fn check_deadlines(history: &[Record], timeline: &Timeline, found: &mut Violatio
         if late > SLACK {
             found.add(Promise::Deadlines, format!("{call} was {late:.0?} late"));
         }
+        if !late.is_zero() {
+            log::info!("{call} was {late:.0?} late, suspended for {suspended:.0?}");
+        }
         worst = worst.max(late);
     }
     worst

@@ -7,8 +7,9 @@
 //! cargo test --release --test fault_run -- --long [--seed N]    # 1,000 faults, 10 million locks
 //! ```
 //!
-//! A further argument selects tests by name, and `RUST_LOG=fault_run=info` prints the schedule. The
-//! seed fixes the faults, their order and their lengths, but not how threads interleave with them.
+//! `--percent N` scales the long run, a further argument selects tests by name, and `RUST_LOG=info`
+//! prints the schedule. The seed fixes the faults, their order and their lengths, but not how
+//! threads interleave with them.
 
 mod check;
 mod controls;
@@ -26,7 +27,8 @@ mod terms;
 mod trial;
 mod worker;
 
-use std::process::ExitCode;
+use std::io::Write;
+use std::process::{self, ExitCode};
 use std::{env, panic};
 
 use flawed::Flawed;
@@ -69,11 +71,22 @@ const LONG: Plan = Plan {
     faults: 334,
     acquisitions: 3_333_334,
     storm: 6,
-    burst: 200,
+    burst: 400,
 };
 
 fn main() -> ExitCode {
-    env_logger::init();
+    // Stamped with the clock of the records, so that a violation can be found in the log.
+    env_logger::Builder::from_default_env()
+        .format(|out, record| {
+            writeln!(
+                out,
+                "{:.6} [{}] {}",
+                history::now() as f64 / 1e9,
+                process::id(),
+                record.args()
+            )
+        })
+        .init();
     let args: Vec<String> = env::args().skip(1).collect();
     if let Some((flag, orders)) = args.split_first()
         && flag == worker::FLAG
@@ -89,9 +102,18 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let mut plan = if has("--long") { LONG } else { SHORT };
-    if let Some(seed) = values("--seed", &args).last() {
-        plan.seed = seed.parse().expect("--seed takes a number");
-    }
+    let number = |option| {
+        let value = values(option, &args).last()?;
+        Some(
+            value
+                .parse::<u64>()
+                .expect("--seed and --percent take a number"),
+        )
+    };
+    plan.seed = number("--seed").unwrap_or(plan.seed);
+    let percent = number("--percent").unwrap_or(100) as usize;
+    plan.faults = plan.faults * percent / 100;
+    plan.acquisitions = plan.acquisitions * percent / 100;
 
     let (mut passed, mut failed) = (0, 0);
     for (name, test) in tests {
@@ -106,7 +128,8 @@ fn main() -> ExitCode {
 
 /// Follows libtest, whose arguments `cargo test` gives to every test target.
 fn is_selected(name: &str, args: &[String]) -> bool {
-    const TAKE_A_VALUE: [&str; 8] = [
+    const TAKE_A_VALUE: [&str; 9] = [
+        "--percent",
         "--seed",
         "--skip",
         "--test-threads",

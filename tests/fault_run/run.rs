@@ -110,7 +110,9 @@ impl Run {
             |other| fault.may_overlap(other),
             |deployment| {
                 thread::sleep(delay);
+                log::info!("{fault:?} for the primary of {key}");
                 fault.strike(deployment, &key);
+                log::info!("the deployment is whole again");
                 to = now();
             },
         );
@@ -143,7 +145,7 @@ impl Run {
                     for &fault in hand {
                         let spared = fault == ClientFault::Kill && worker.number() == SURVIVOR;
                         let fault = if spared { ClientFault::Suspend } else { fault };
-                        log::info!("{}: {fault:?} for worker {}", now(), worker.number());
+                        log::info!("{fault:?} for worker {}", worker.number());
                         fault.strike(worker, servers, &mut rng);
                     }
                 });

@@ -1,6 +1,6 @@
 //! The trial of redlatch on one deployment: rounds of faults, then every check.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 
@@ -11,9 +11,12 @@ use crate::history::Kind;
 use crate::run::{Run, nodes};
 use crate::support::cluster::SLOTS;
 use crate::support::deployment::Deployment;
-use crate::terms::{LEASE, POOL_SIZE, SLACK};
+use crate::terms::{POOL_SIZE, SLACK, ms};
 
-/// How much one deployment goes through. It also gets each kind of server fault at least once.
+/// For the processes to start, on which nothing is promised.
+const START_UP: Duration = ms(30_000);
+
+/// How much one deployment goes through.
 pub struct Plan {
     pub seed: u64,
     pub faults: usize,
@@ -32,18 +35,19 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
     let mut run = Run::start(deployment, plan.burst, None);
     let usage = |run: &Run| run.workers[usize::from(SURVIVOR)].usage();
 
-    run.await_progress(LEASE + SLACK);
+    run.await_progress(START_UP);
+    run.slowest_recovery = Duration::ZERO;
     run.stall_a_holder_of_the_set();
     run.storm(&mut rng, plan.storm);
     let warm = usage(&run);
     for (round, &fault) in server_faults.iter().cycle().enumerate() {
-        log::info!("{}: {fault:?}", crate::history::now());
         run.lose_data(&mut rng, fault);
-        if round + 1 < server_faults.len() {
+        // Even the shortest run has both kinds of failover.
+        if fault == ServerFault::ForcedFailover && round == 0 {
             continue;
         }
         let (faults, acquisitions) = totals(&run);
-        if faults >= plan.faults && acquisitions >= plan.acquisitions || !run.found.0.is_empty() {
+        if (faults >= plan.faults && acquisitions >= plan.acquisitions) || !run.found.0.is_empty() {
             break;
         }
         run.stall_a_holder_of_the_set();

@@ -20,6 +20,8 @@ use crate::terms::{IO_TIMEOUT, LEASE, POOL_SIZE, hot_names, ms};
 pub const FLAG: &str = "--worker";
 pub const CANCEL_PERIOD: Duration = ms(20);
 
+type Job = fn(&mut Actor);
+
 static STOPPED: AtomicBool = AtomicBool::new(false);
 
 /// What a worker is told on its command line.
@@ -112,7 +114,7 @@ fn use_every_mode(orders: &Orders) {
     };
     let mut resource = Resource::connect(&orders.resource_url);
     let mailbox = open_mailbox(orders);
-    let jobs: [(usize, fn(&mut Actor)); 8] = [
+    let jobs: [(usize, Job); 8] = [
         (2, |actor| actor.read()),
         (1, |actor| actor.write()),
         (3, |actor| actor.use_permits()),

@@ -36,9 +36,14 @@ pub const KEY: &str = "lock:job";
 /// A lease that a test lets run out.
 pub const BRIEF: Duration = ms(400);
 /// A lease that renewal keeps alive even on a busy machine.
-pub const RENEWED: Duration = secs(1);
+pub const RENEWED: Duration = ms(1500);
 /// A lease or wait that outlasts any test.
 pub const LONG: Duration = secs(60);
+
+/// Makes sure that nothing expires or times out unless a test asks for it.
+pub fn patient(builder: LockClientBuilder) -> LockClientBuilder {
+    builder.lease(LONG).io_timeout(secs(10))
+}
 
 /// Takes a lock that is not renewed, so that it lapses after [`BRIEF`].
 pub fn lapsing(request: LockRequest) -> LockGuard {

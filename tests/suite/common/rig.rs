@@ -33,9 +33,9 @@ impl Rig {
         }
     }
 
-    /// A direct client's builder. Its lease is long, so nothing ends by expiry unless asked to.
+    /// A direct client's builder.
     pub fn builder(&self) -> LockClientBuilder {
-        LockClient::builder(self.server.url()).lease(LONG)
+        patient(LockClient::builder(self.server.url()))
     }
 
     pub fn client(&self) -> LockClient {

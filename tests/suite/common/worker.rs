@@ -42,7 +42,7 @@ impl Deref for Worker {
 
 fn serve(role: &str) {
     let (url, lease) = role.split_once(' ').unwrap();
-    let builder = LockClient::builder(url).lease(ms(lease.parse().unwrap()));
+    let builder = patient(LockClient::builder(url)).lease(ms(lease.parse().unwrap()));
     let client = builder.wait_timeout(LONG).build().unwrap();
     let mut held = None;
     child::answer("ready");

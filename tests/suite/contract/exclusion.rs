@@ -51,13 +51,13 @@ pub fn a_lapsed_guard_cannot_touch_its_successor(case: &Case) {
 pub fn renewal_outlasts_the_lease(case: &Case) {
     let rival = case.rival();
     let guard = case.request().lease(RENEWED).lock().unwrap();
-    busy(rival.wait_timeout(RENEWED * 3 / 2).lock());
+    busy(rival.wait_timeout(RENEWED + ms(200)).lock());
     assert!(guard.remaining() <= RENEWED);
     guard.unlock().unwrap();
 }
 
 pub fn renewal_never_revives_an_entry(case: &Case) {
-    let guard = case.request().lease(RENEWED * 2).lock().unwrap();
+    let guard = case.request().lease(RENEWED).lock().unwrap();
     assert!(case.on_key::<bool>("DEL", &[]));
     assert!(guard.wait_lost(LONG));
     assert_eq!(loss(guard.check()), LossReason::Gone);
@@ -70,7 +70,7 @@ pub fn nothing_shortens_an_extended_hold(case: &Case) {
     let guard = case.request().lease(RENEWED).lock().unwrap();
     guard.extend(LONG).unwrap();
     guard.extend(ms(10)).unwrap();
-    throughout(RENEWED / 2, "extended", || guard.remaining() > LONG / 2);
+    throughout(RENEWED * 2 / 5, "extended", || guard.remaining() > LONG / 2);
     assert!(ms(case.on_key("PTTL", &[])) > LONG / 2);
     assert!(case.client().inspect(NAME).unwrap().holders[0].time_left > LONG / 2);
     guard.unlock().unwrap();

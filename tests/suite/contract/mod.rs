@@ -89,8 +89,7 @@ impl Case<'_> {
     }
 
     fn builder(&self) -> LockClientBuilder {
-        let builder = self.deployment.builder().key_prefix(&self.prefix);
-        builder.lease(LONG).io_timeout(secs(5))
+        patient(self.deployment.builder()).key_prefix(&self.prefix)
     }
 
     fn client(&self) -> LockClient {

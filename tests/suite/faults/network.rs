@@ -58,7 +58,7 @@ fn a_late_reply_is_not_taken_for_the_answer_to_the_next_call() {
 fn a_grant_that_arrives_after_its_lease_gives_no_held_guard() {
     each_kind(|kind| {
         let rig = Rig::new();
-        let client = rig.proxied(|builder| builder.io_timeout(secs(5)));
+        let client = rig.proxied(|builder| builder);
         rig.proxy.delay(ms(300));
         let result = kind.request(&client).lease(ms(200)).try_lock();
         assert!(!result.is_ok_and(|guard| guard.is_held()));

@@ -13,6 +13,17 @@ fn assert_renewed(guard: &LockGuard) {
     assert!(!lost, "{:?}", guard.check());
 }
 
+/// Waits until the end of the hold has moved.
+#[track_caller]
+fn await_renewal(guard: &LockGuard) {
+    let old_validity = guard.remaining() + ms(100);
+    let started = Instant::now();
+    eventually("a renewal", || {
+        guard.check().unwrap();
+        started.elapsed() + guard.remaining() > old_validity
+    });
+}
+
 #[test]
 fn locks_dropped_at_once_leave_no_key_no_renewal_and_no_callback() {
     let rig = Rig::new();
@@ -37,12 +48,7 @@ fn locks_dropped_at_once_leave_no_key_no_renewal_and_no_callback() {
 
 #[test]
 fn a_renewal_that_times_out_or_is_reset_is_retried_in_time() {
-    assert_survives_a_failed_renewal(|guard| {
-        let first_end = Instant::now() + guard.remaining();
-        eventually("a renewal", || {
-            Instant::now() + guard.remaining() > first_end + LEASE / 10
-        });
-    });
+    assert_survives_a_failed_renewal(await_renewal);
 }
 
 #[test]
@@ -112,9 +118,10 @@ fn flushed_scripts_and_closed_connections_go_unnoticed() {
         in_parallel(8, |index| drop(client.lock(index.to_string()).unwrap()));
         disturb();
         let guard = client.try_lock(NAME).unwrap();
+        // The second time, renewal has a connection of its own to lose.
         for _ in 0..2 {
             disturb();
-            assert_renewed(&guard);
+            await_renewal(&guard);
         }
         disturb();
         guard.extend(LONG).unwrap();

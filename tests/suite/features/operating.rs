@@ -95,7 +95,7 @@ fn list_takes_its_prefix_literally() {
 fn list_scans_many_locks_without_the_keys_command() {
     let rig = Rig::new();
     let builder = rig.builder().credentials(rig.user("~* +@all -keys"));
-    let client = builder.io_timeout(LONG).build().unwrap();
+    let client = builder.build().unwrap();
     let names: Vec<_> = (0..3000).map(|index| format!("{index:04}")).collect();
     let lock = |names| client.lock_all(names).unwrap();
     let _guards: Vec<_> = names.chunks(1000).map(lock).collect();

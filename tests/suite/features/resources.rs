@@ -52,21 +52,32 @@ fn threads_and_connections_end_with_the_last_handle() {
 
 #[test]
 fn ten_thousand_locks_are_renewed_by_a_few_threads() {
-    const LEASE: Duration = secs(3);
+    const LEASE: Duration = secs(4);
     isolated(ten_thousand_locks_are_renewed_by_a_few_threads, || {
         let rig = Rig::new();
         let before = threads();
         let client = rig.builder().lease(LEASE).build().unwrap();
         let lock = |index: usize| client.lock(index.to_string()).unwrap();
-        let guards: Vec<_> = (0..10_000).map(lock).collect();
+        let lock_share = |thread| (thread..10_000).step_by(50).map(lock).collect::<Vec<_>>();
+        let guards = in_parallel(50, lock_share);
         rig.query::<()>(&["RPUSH", "list", "item"]);
         rig.run("RENAME list lock:5000");
 
-        throughout(LEASE * 2, "a few threads", || threads() <= before + 8);
-        let lost = guards.iter().filter(|guard| !guard.is_held());
-        assert_eq!(lost.map(LockGuard::name).collect::<Vec<_>>(), ["5000"]);
-        assert!(connections(&rig) <= 4);
-        drop(guards);
+        let few_threads = || threads() <= before + 8;
+        eventually("the callers have ended", few_threads);
+        throughout(LEASE * 5, "a few threads", few_threads);
+        let lost = guards.iter().flatten().filter(|guard| !guard.is_held());
+        assert_eq!(
+            lost.map(LockGuard::name).take(5).collect::<Vec<_>>(),
+            ["5000"]
+        );
+        // The pool's, the one for renewal, and the rig's own.
+        assert!(connections(&rig) <= 8 + 2);
+        thread::scope(|scope| {
+            for share in guards {
+                scope.spawn(|| drop(share));
+            }
+        });
         assert_eq!(rig.keys(), ["lock:5000"]);
     });
 }
@@ -76,16 +87,16 @@ fn memory_does_not_grow_with_the_names_used() {
     isolated(memory_does_not_grow_with_the_names_used, || {
         let rig = Rig::new();
         let (client, cancel) = (rig.client(), CancelToken::new());
-        // Long names make anything that is kept per name show: 4 MB a round.
+        // Long names make anything that is kept per name show: 2 MB a round.
         let resident_kb_after = |round: usize| {
-            for index in 0..4000 {
+            for index in 0..2000 {
                 let request = client.request(format!("{round}-{index:01000}"));
                 request.cancel_on(&cancel).lock().unwrap().unlock().unwrap();
             }
             status("VmRSS:")
         };
         let (first, second) = (resident_kb_after(1), resident_kb_after(2));
-        assert!(second < first + 2000, "from {first} KB to {second} KB");
+        assert!(second < first + 1000, "from {first} KB to {second} KB");
         assert_eq!(rig.query::<usize>(&["DBSIZE"]), 1);
     });
 }

@@ -114,7 +114,7 @@ fn several_names_can_be_shared() {
 #[test]
 fn free_names_cost_the_same_round_trips_however_many() {
     let rig = Rig::new();
-    let client = rig.builder().io_timeout(LONG).build().unwrap();
+    let client = rig.client();
     let cost = |count: usize| {
         let before = client.stats().round_trips;
         let guard = client.lock_all((0..count).map(|n| n.to_string())).unwrap();

@@ -26,7 +26,9 @@ impl Actor<'_> {
         let period = BURST_PERIOD.as_nanos() as u64;
         thread::sleep(Duration::from_nanos(period - now() % period));
         let request = self.request(name).wait_timeout(PATIENT);
-        for _ in 0..self.context.orders.burst {
+        // Bounded in time too, or a slow network would hold its records back for seconds.
+        let end = now() + 2 * period;
+        for _ in (0..self.context.orders.burst).take_while(|_| now() < end) {
             let Some(guard) = self.call(name, PATIENT, || request.lock()) else {
                 return;
             };
@@ -216,7 +218,11 @@ impl Actor<'_> {
             1 => (ms(5), request.wait_timeout(ms(5))),
             2 => {
                 let request = request.cancel_on(&self.context.cancel_token());
-                (CANCEL_PERIOD, request.wait_timeout(Duration::MAX))
+                // Cancelling does not interrupt a try that is on the wire.
+                (
+                    CANCEL_PERIOD + IO_TIMEOUT,
+                    request.wait_timeout(Duration::MAX),
+                )
             }
             _ => (PATIENT, request.wait_timeout(PATIENT)),
         };

@@ -12,7 +12,7 @@ use crate::client::LockClient;
 use crate::engine::{Engine, Timing};
 use crate::protocol::Protocol;
 use crate::transport::{
-    Context, Credentials, Dialer, Location, Login, Target, Topology, Transport,
+    Context, Credentials, Crowd, Dialer, Location, Login, Target, Topology, Transport,
 };
 
 /// Builds a [`LockClient`]. Settings are checked by [`build`](Self::build).
@@ -218,6 +218,7 @@ impl LockClientBuilder {
             min_replicas: self.min_replicas,
             allow_eviction: self.allow_eviction,
             counters: counters.clone(),
+            crowd: Crowd::new(),
             slots_enforced: AtomicBool::new(false),
         };
         let transport = Transport::start(location.topology, context);

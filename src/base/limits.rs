@@ -10,7 +10,7 @@ pub(crate) const MAX_LABEL_BYTES: usize = 256;
 pub(crate) const MAX_PREFIX_BYTES: usize = 256;
 pub(crate) const MAX_NAMES: usize = 1000;
 pub(crate) const MAX_POOL_SIZE: u32 = 1024;
-/// The server rewrites a name's whole value on each change. `entries.lua` enforces this.
+/// The server rewrites a name's whole value on each change. `verbs.lua` enforces this.
 pub(crate) const MAX_HOLDERS: usize = 1000;
 
 const YEAR: Duration = Duration::from_secs(365 * 24 * 60 * 60);

@@ -115,7 +115,10 @@ impl Engine {
 
     fn conclude_debt(&self, debt: &Debt, call: Arc<Call>, outcome: Outcome) -> Result<(), Error> {
         // Without pub/sub, nothing else would tell a thread of this client that is next.
-        if matches!(outcome.reply, Ok(Reply::Applied { others_next: false })) {
+        if matches!(
+            outcome.reply,
+            Ok(Reply::Applied { others_next: false } | Reply::Granted(_))
+        ) {
             wake_head(&self.lines, debt.name());
         }
         // A repeated release finds nothing, but a repeated finish finds its own mark.

@@ -23,7 +23,7 @@ use crate::base::signal::Signal;
 use crate::base::terms::{Mode, Terms};
 use crate::protocol::PASSES_PER_GRANT;
 
-const SLICES_PER_TURN: u32 = 10;
+const SLICES_PER_TURN: u32 = 20;
 /// While a running thread keeps retaking the lease, the heir looks this often whether it has
 /// stopped, which is far cheaper than being woken by each release.
 const WATCH_INTERVAL: Duration = Duration::from_micros(100);

@@ -1,80 +1,54 @@
--- The script is common.lua, entries.lua and verbs.lua, joined. It runs a batch of calls:
+-- The script is common.lua, entries.lua, verbs.lua and batch.lua, joined. It runs a batch of calls:
 --
 --   KEYS  one key per call, then the token counter if any call needs it
 --   ARGV  "free" id | verb id milliseconds claim options, for each call
 --
--- and returns one reply per call. Every call is safe to repeat and to reorder.
+-- Every call is safe to repeat and to reorder. The reply is an array of one reply per call, or
+-- one integer if this first part served them all.
 --
--- This part serves the common case, a free name or its only holder, and returns before the rest
--- is even defined.
+-- This part takes a free name and frees an only holder. It makes no table and no function, and
+-- returns before the rest is defined: on an idle server the time goes by code run, not by data.
 
-local call, try = redis.call, redis.pcall
+local KEYS, ARGV, try = KEYS, ARGV, redis.pcall
 local format, find, sub = string.format, string.find, string.sub
-local SOLE_HOLDER = 'redlatch1\nhold '
 
-local micros, now
-local function read_clock()
-  local time = call('TIME')
-  micros = time[1] * 1000000 + time[2]
-  now = math.floor(micros / 1000)
-end
-
--- The clock carries tokens over a loss of data, and the counter over a step back of the clock.
-local function next_token()
-  local counter = KEYS[#KEYS]
-  local last = tonumber(call('SET', counter, format('%d', micros), 'GET'))
-  if not last or last < micros then return micros end
-  call('SET', counter, format('%d', last + 1))
-  return last + 1
-end
-
--- `granted` and `remaining` are flat lists of a call's index in KEYS and its offset in ARGV.
-local replies, granted, remaining = {}, {}, {}
-local span, deadline, times
-
-local function write_sole_holder(index, at, token, ...)
-  if ARGV[at + 2] ~= span then
-    span = ARGV[at + 2]
-    deadline = format('%d', now + span)
-    times = format(' %s %d ', deadline, token)
-  end
-  return try('SET', KEYS[index], SOLE_HOLDER .. ARGV[at + 1] .. times .. ARGV[at + 3],
-    'PXAT', deadline, ...)
-end
-
+local micros, now, stamp, span, deadline, missed, granted
 local index, at = 1, 1
 while ARGV[at] do
-  local verb, reply = ARGV[at], false
+  local verb, served = ARGV[at], false
   if verb == 'free' then
     local value = try('GET', KEYS[index])
-    if type(value) == 'string' and sub(value, 1, 47) == SOLE_HOLDER .. ARGV[at + 1]
-      and not find(value, '\n', 48, true) then
-      reply = try('DEL', KEYS[index])
+    served = value and not value.err and sub(value, 1, 47) == 'redlatch1\nhold ' .. ARGV[at + 1]
+      and not find(value, '\n', 48, true) and try('DEL', KEYS[index]) == 1
+    at = at + 2
+  else
+    if not now then
+      local time = redis.call('TIME')
+      micros = time[1] * 1000000 + time[2]
+      now, stamp = (micros - micros % 1000) / 1000, format('%016d', micros)
     end
-  elseif verb == 'lock' then
-    if not now then read_clock() end
-    local written = write_sole_holder(index, at, micros, 'NX')
-    if written and written.ok then
-      reply = micros
-      granted[#granted + 1], granted[#granted + 2] = index, at
+    if verb == 'lock' then
+      if ARGV[at + 2] ~= span then
+        span = ARGV[at + 2]
+        deadline = format('%013d', now + span)
+      end
+      local written = try('SET', KEYS[index], 'redlatch1\nhold ' .. ARGV[at + 1] .. ' ' .. deadline
+        .. ' ' .. stamp .. ' ' .. ARGV[at + 3], 'PXAT', deadline, 'NX')
+      served = written and written.ok
+      granted = granted or served
     end
+    at = at + 5
   end
-  if not reply then remaining[#remaining + 1], remaining[#remaining + 2] = index, at end
-  replies[index] = reply
-  index, at = index + 1, at + (verb == 'free' and 2 or 5)
+  if not served then
+    missed = missed or {}
+    missed[index] = true
+  end
+  index = index + 1
 end
 
--- Those grants are of different names, so one token serves them all. It is the clock, which they
--- assumed so that only grants touch the counter, unless the counter is ahead.
-if granted[1] then
-  local token = next_token()
-  if token ~= micros then
-    span = nil
-    for i = 1, #granted, 2 do
-      write_sole_holder(granted[i], granted[i + 1], token)
-      replies[granted[i]] = token
-    end
-  end
-end
-if not remaining[1] then return replies end
-if not now then read_clock() end
+-- A token is the clock, which carries it over a loss of data, unless the counter is ahead, which
+-- carries it over a step back of the clock. The grants above are of different names, so they
+-- share one, and they took it to be the clock so that only grants touch the counter.
+local last_token = granted and redis.call('SET', KEYS[#KEYS], stamp, 'GET')
+local clock_is_behind = last_token and last_token + 0 >= micros
+if not missed and not clock_is_behind then return granted and micros or 1 end

@@ -1,102 +1,122 @@
 
 -- Reads and writes the value of a lock's key: "redlatch1", then a line for each entry:
 --
---   <state> <id> <deadline, ms> <stamp, us> <mode> <host> <pid> <label>
+--   <state> <id, 32 digits> <deadline, ms, 13 digits> <stamp, us> <mode> <host> <pid> <label>
 --
 -- The stamp is a holder's token or a waiter's ticket. The last four fields are its claim.
 -- An entry counts until its deadline, and the key expires with the latest one.
+--
+-- An entry is kept as its line, newline first, and read by offset: patterns cost ten times more.
 
+local call, byte = redis.call, string.byte
 local MARK = 'redlatch1'
-local MAX_HOLDERS = 1000
+local HOLD, REVOKED, WAIT, DONE = byte('hrwd', 1, 4)
 local WHOLE = 2 ^ 32
 
--- Every mode is a weight against a capacity.
-local modes = setmetatable({
-  exclusive = { weight = WHOLE, capacity = WHOLE, permits = false },
-  shared = { weight = 1, capacity = WHOLE, permits = false },
-}, { __index = function(known, text)
-  local count, limit = string.match(text, '^permits:(%d+)/(%d+)$')
-  known[text] = count and { weight = tonumber(count), capacity = tonumber(limit), permits = true }
-  return rawget(known, text)
-end })
+if not now then
+  local time = call('TIME')
+  micros = time[1] * 1000000 + time[2]
+  now = (micros - micros % 1000) / 1000
+end
 
-local function mode_of(claim)
-  return modes[string.match(claim, '^%S+')]
+-- Where the id of an entry begins. Every state but "revoked" has four letters.
+local function id_offset(line)
+  return byte(line, 2) == REVOKED and 10 or 7
+end
+
+local function deadline_of(line)
+  local at = id_offset(line) + 33
+  return tonumber(sub(line, at, at + 12))
+end
+
+local function stamp_and_claim(line)
+  local at = id_offset(line) + 47
+  local space = find(line, ' ', at, true)
+  return sub(line, at, space - 1) + 0, sub(line, space + 1)
+end
+
+-- Every mode is a weight against a capacity. Also says whether it is a semaphore's.
+local function demand(claim, at)
+  local first = byte(claim, at)
+  if first == 101 then return WHOLE, WHOLE, false end -- exclusive
+  if first == 115 then return 1, WHOLE, false end -- shared
+  local slash = find(claim, '/', at, true) -- permits:<count>/<limit>
+  return sub(claim, at + 8, slash - 1) + 0, sub(claim, slash + 1, find(claim, ' ', slash, true)) + 0, true
+end
+
+local function demand_of(line)
+  return demand(line, find(line, ' ', id_offset(line) + 47, true) + 1)
 end
 
 local function new_entry(state, id, deadline, stamp, claim)
-  local line = format('\n%s %s %d %d ', state, id, deadline, stamp) .. claim
-  return { line = line, state = state, id = id, deadline = deadline, stamp = stamp,
-    mode = mode_of(claim) }
+  return '\n' .. state .. ' ' .. id .. format(' %013d %016d ', deadline, stamp) .. claim
 end
 
-local function claim_of(entry)
-  return string.match(entry.line, '^\n%S+ %S+ %S+ %S+ (.*)')
-end
-
--- Returns nil for a value that is not wholly in this format.
-local function parse(value)
-  if sub(value, 1, #MARK) ~= MARK then return nil end
-  local lock, length = { holders = {}, waiters = {} }, #MARK
-  for line, state, id, deadline, stamp, mode in
-    string.gmatch(value, '(\n(%l+) (%x+) (%d+) (%d+) (%S+)[^\n]*)') do
-    length, deadline, mode = length + #line, tonumber(deadline), modes[mode]
-    if not mode then return nil end
-    if deadline > now then
-      local entry = { line = line, state = state, id = id, deadline = deadline,
-        stamp = tonumber(stamp), mode = mode }
-      if state == 'wait' then lock.waiters[#lock.waiters + 1] = entry
-      elseif state == 'done' then lock.done = entry
-      else lock.holders[#lock.holders + 1] = entry end
-    end
+local function position(lines, id)
+  for i = 1, #lines do
+    local at = find(lines[i], id, 7, true)
+    if at and at == id_offset(lines[i]) then return i end
   end
-  return length == #value and length > #MARK and lock or nil
+end
+
+-- Leaves out the entries that have lapsed. Returns nil for a value in any other format.
+local function parse(value)
+  if sub(value, 1, #MARK + 1) ~= MARK .. '\n' then return nil end
+  local holders, waiters, done, at = {}, {}, nil, #MARK + 1
+  while at do
+    local following = find(value, '\n', at + 1, true)
+    local line = sub(value, at, (following or 0) - 1)
+    local state, deadline = byte(line, 2), deadline_of(line)
+    if not deadline then return nil end
+    if deadline > now then
+      if state == WAIT then waiters[#waiters + 1] = line
+      elseif state == HOLD or state == REVOKED then holders[#holders + 1] = line
+      elseif state == DONE then done = line
+      else return nil end
+    end
+    at = following
+  end
+  return { holders = holders, waiters = waiters, done = done }
 end
 
 -- A key that someone else wrote has no entries, and `foreign` set to its value or to true.
 local function load(key)
   local value = try('GET', key)
-  if type(value) == 'table' and not find(value.err, 'WRONGTYPE', 1, true) then error(value) end
-  local lock = type(value) == 'string' and parse(value)
-    or { holders = {}, waiters = {}, foreign = value and (type(value) == 'table' or value) }
-  lock.key = key
-  return lock
+  if value and value.err then
+    if not find(value.err, 'WRONGTYPE', 1, true) then error(value) end
+    value = true
+  end
+  return type(value) == 'string' and parse(value) or { holders = {}, waiters = {}, foreign = value }
+end
+
+-- The weight of the holders. Whoever changes them keeps `lock.held` right, or clears it.
+local function held(lock)
+  if not lock.held then
+    local sum = 0
+    for i = 1, #lock.holders do sum = sum + demand_of(lock.holders[i]) end
+    lock.held = sum
+  end
+  return lock.held
 end
 
 local function serialize(lock)
-  local lines, latest = { MARK }, 0
-  for _, entries in ipairs({ lock.holders, lock.waiters, { lock.done } }) do
-    for i = 1, #entries do
-      local entry = entries[i]
-      lines[#lines + 1] = entry.line
-      if entry.deadline > latest then latest = entry.deadline end
-    end
+  return MARK .. table.concat(lock.holders) .. table.concat(lock.waiters) .. (lock.done or '')
+end
+
+local function latest_deadline(lines, latest)
+  for i = 1, #lines do
+    local deadline = deadline_of(lines[i])
+    if deadline > latest then latest = deadline end
   end
-  return table.concat(lines), latest
+  return latest
 end
 
 -- A full server runs a script only if its first write cannot take memory. Changes that must work
 -- there are `vital`, and begin with such a write.
-local function save(lock, vital)
-  local value, latest = serialize(lock)
-  if latest == 0 then return call('DEL', lock.key) end
-  if vital then call('PEXPIRE', lock.key, format('%d', latest - now + 1000)) end
-  call('SET', lock.key, value, 'PXAT', format('%d', latest))
-end
-
-local function position(entries, id)
-  for i = 1, #entries do
-    if entries[i].id == id then return i, entries[i] end
-  end
-end
-
--- Adds up the weights of the first `count` entries, and finds their earliest deadline.
-local function survey(entries, count)
-  local weight, earliest = 0, math.huge
-  for i = 1, count do
-    local entry = entries[i]
-    weight = weight + entry.mode.weight
-    if entry.deadline < earliest then earliest = entry.deadline end
-  end
-  return weight, earliest
+local function save(key, lock)
+  local latest = lock.done and deadline_of(lock.done) or 0
+  latest = latest_deadline(lock.holders, latest_deadline(lock.waiters, latest))
+  if latest == 0 then return call('DEL', key) end
+  if lock.vital then call('PEXPIRE', key, format('%d', latest - now + 1000)) end
+  call('SET', key, serialize(lock), 'PXAT', format('%d', latest))
 end

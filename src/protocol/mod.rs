@@ -21,6 +21,7 @@ const SOURCE: &str = concat!(
     include_str!("common.lua"),
     include_str!("entries.lua"),
     include_str!("verbs.lua"),
+    include_str!("batch.lua"),
 );
 
 /// Something to do to one name, on behalf of one [`Id`].
@@ -103,7 +104,7 @@ impl Protocol {
                 ];
                 options.extend(words.iter().filter(|(set, _)| *set).map(|(_, word)| *word));
                 if let Some(ticket @ 1..) = ticket {
-                    let _ = write!(options, "{ticket}");
+                    let _ = write!(options, "{ticket:016}");
                 }
                 call.companion = true;
                 self.mark_as_grant(&mut call, terms);

@@ -202,7 +202,10 @@ impl Run {
             };
             eval.arg(bytes);
         }
-        let replies: Vec<Value> = eval.query(&mut self.connection).unwrap();
+        let replies = match eval.query(&mut self.connection).unwrap() {
+            Value::Array(replies) => replies,
+            all => vec![all; calls.len()],
+        };
         replies
             .iter()
             .map(|reply| Reply::parse(reply).unwrap())
@@ -250,6 +253,10 @@ impl Run {
         }
         for ((at, id, operation), reply) in batch.iter().zip(self.evaluate(&batch)) {
             let expected = self.models[*at].apply(*id, *operation);
+            let reply = match (operation, reply) {
+                (Operation::Free, Reply::Granted(_)) => Reply::Applied { others_next: false },
+                (_, reply) => reply,
+            };
             self.models[*at].verify(expected, reply);
         }
     }
@@ -326,6 +333,16 @@ fn the_script_follows_the_model() {
             rng,
             models: Default::default(),
         };
+        if seed % 2 == 1 {
+            let ahead_of_the_clock = 1_i64 << 52;
+            cmd("SET")
+                .arg("counter")
+                .arg(ahead_of_the_clock)
+                .exec(&mut run.connection)
+                .unwrap();
+        } else {
+            cmd("DEL").arg("counter").exec(&mut run.connection).unwrap();
+        }
         for step in 0..200 {
             run.step();
             run.compare_state(step % NAMES.len());

@@ -13,7 +13,8 @@ pub(crate) const PASSES_PER_GRANT: u16 = 1024;
 
 #[derive(Debug)]
 pub(crate) enum Reply {
-    /// The id holds the name. Its first fencing token.
+    /// The id holds the name, with this first fencing token. A release that was served together
+    /// with grants gets their reply too.
     Granted(i64),
     Refused(Refusal),
     /// The change was made. After a release, another client may be next in line.

@@ -1,100 +1,95 @@
 
--- The general form of each call. `reply.rs` reads the replies.
+-- The general form of each call. A verb changes a loaded lock and marks it `changed`, and `freed`
+-- if a waiter may now fit; each lock is saved once, at the end. `reply.rs` reads the replies.
 
-local MAX_WAITERS = 32
+local MAX_HOLDERS, MAX_WAITERS = 1000, 32
 -- A place in the queue lasts this long, and a retry rewrites it only when it is getting old.
 local PLACE_MS, PLACE_OLD_MS = 400, 250
 
 local verbs = {}
 
--- Tells the waiters that can now enter. The user may have no right to publish.
-local function hint(lock)
-  local load = survey(lock.holders, #lock.holders)
-  for _, waiter in ipairs(lock.waiters) do
-    load = load + waiter.mode.weight
-    if load > waiter.mode.capacity then return end
-    try('PUBLISH', 'redlatch:' .. sub(waiter.id, 1, 16), lock.key)
-  end
+local function next_token()
+  local token = math.max(micros, (call('GET', KEYS[#KEYS]) or 0) + 1)
+  call('SET', KEYS[#KEYS], format('%d', token))
+  return token
 end
 
 local function leave_queue(lock, place)
   if not place then return end
   table.remove(lock.waiters, place)
-  save(lock, true)
-  hint(lock)
+  lock.changed, lock.vital, lock.freed = true, true, true
 end
 
 -- Always writes, because WAIT covers only the writes of its own connection.
-local function prolong(lock, at, span, state, claim)
+local function prolong(lock, at, id, span, state, claim)
   local old = lock.holders[at]
-  lock.holders[at] = new_entry(state or old.state, old.id, math.max(old.deadline, now + span),
-    old.stamp, claim or claim_of(old))
-  save(lock, true)
-  return old.stamp
+  local token, old_claim = stamp_and_claim(old)
+  lock.holders[at] =
+    new_entry(state or 'hold', id, math.max(deadline_of(old), now + span), token, claim or old_claim)
+  lock.changed, lock.vital = true, true
+  return token
 end
 
--- The key of the article's class, after its holder died between SETNX and EXPIRE.
-local function is_stale(lock, span)
-  local value = lock.foreign
-  return type(value) == 'string' and #value == 13 and find(value, '^%d+$')
-    and now - value > span and call('PTTL', lock.key) == -1
+local function is_revoked(lock, at)
+  return byte(lock.holders[at], 2) == REVOKED
 end
 
--- Only the earliest tickets are stored. A later one is shown again on each retry.
-local function keep_place(lock, id, claim, ticket, place, ahead)
-  local waiters = lock.waiters
-  if ahead >= MAX_WAITERS or place and waiters[place].deadline - now > PLACE_OLD_MS then return end
-  local entry = new_entry('wait', id, now + PLACE_MS, ticket, claim)
-  if place then waiters[place] = entry else table.insert(waiters, ahead + 1, entry) end
-  waiters[MAX_WAITERS + 1] = nil
-  save(lock)
-end
-
--- Options: "queue" keeps a place if refused, "once" heeds a done mark, "stale" takes over a stale
--- key, and a number is the ticket from an earlier refusal.
-function verbs.lock(lock, id, span, claim, options)
+-- Options: "queue" keeps a place if refused, "once" heeds a done mark, "stale" takes over what a
+-- SETNX-then-EXPIRE lock left behind, and a number at the end is the ticket of an earlier refusal.
+function verbs.lock(lock, id, span, claim, options, key)
   if lock.foreign then
-    if not (find(options, 'stale') and is_stale(lock, span)) then
-      return { 'foreign', call('PTTL', lock.key) }
+    local value, time_left = lock.foreign, call('PTTL', key)
+    if not (time_left == -1 and find(options, 'stale', 1, true) and value ~= true and #value == 13
+      and find(value, '^%d+$') and now - value > span) then
+      return { 'foreign', time_left }
     end
-    lock.foreign = nil
   end
-  local holders, waiters, mode = lock.holders, lock.waiters, mode_of(claim)
-  local at, mine = position(holders, id)
-  if mine and mine.state == 'hold' then return prolong(lock, at, span) end
+  local holders, waiters = lock.holders, lock.waiters
+  local mine = position(holders, id)
+  if mine and not is_revoked(lock, mine) then return prolong(lock, mine, id, span) end
 
-  local place, waiting = position(waiters, id)
-  local first = holders[1] or waiters[1]
-  local verdict = lock.done and find(options, 'once') and 'done'
-    or first and first.mode.permits ~= mode.permits and 'mixed'
+  local weight, capacity, permits = demand(claim, 1)
+  local place, first = position(waiters, id), holders[1] or waiters[1]
+  local verdict = lock.done and find(options, 'once', 1, true) and 'done'
+    or first and select(3, demand_of(first)) ~= permits and 'mixed'
   if verdict then
     leave_queue(lock, place)
     return { verdict }
   end
 
-  local ticket = waiting and waiting.stamp or tonumber(string.match(options, '%d+'))
+  local ticket = place and stamp_and_claim(waiters[place]) or tonumber(sub(options, -16))
   local ahead = place and place - 1 or #waiters
-  while ticket and ahead > 0 and waiters[ahead].stamp > ticket do ahead = ahead - 1 end
-  ticket = ticket or math.max(micros, ahead > 0 and waiters[ahead].stamp or 0)
+  if ticket then
+    while ahead > 0 and stamp_and_claim(waiters[ahead]) > ticket do ahead = ahead - 1 end
+  else
+    ticket = math.max(micros, ahead > 0 and stamp_and_claim(waiters[ahead]) or 0)
+  end
 
   -- Those ahead count as if they held it, so nobody overtakes a waiter that it would delay.
-  local held, holder_lapses = survey(holders, #holders)
-  local promised, waiter_lapses = survey(waiters, ahead)
-  local fits = held + promised + mode.weight <= mode.capacity
-  local full = #holders > 0 and #holders + ahead >= MAX_HOLDERS
-  if fits and not full and not mine then
+  local load = held(lock) + weight
+  for i = 1, ahead do
+    if load > capacity then break end
+    load = load + demand_of(waiters[i])
+  end
+  local fits = load <= capacity and not mine
+  if fits and #holders + ahead < MAX_HOLDERS then
     local token = next_token()
     if place then table.remove(waiters, place) end
     holders[#holders + 1] = new_entry('hold', id, now + span, token, claim)
-    save(lock)
+    lock.held, lock.changed, lock.foreign = lock.held + weight, true, nil
     return token
   end
 
-  if find(options, 'queue') then keep_place(lock, id, claim, ticket, place, ahead)
-  else leave_queue(lock, place) end
-  local lapses = ahead > 0 and waiter_lapses or holder_lapses
-  return { fits and full and 'full' or 'busy', micros, holders[1] and holders[1].line or '',
-    ticket, ahead, lapses - now }
+  -- Only the earliest tickets are stored. A later one is shown again on each retry.
+  if not find(options, 'queue', 1, true) then
+    leave_queue(lock, place)
+  elseif ahead < MAX_WAITERS and (not place or deadline_of(waiters[place]) - now < PLACE_OLD_MS) then
+    local entry = new_entry('wait', id, now + PLACE_MS, ticket, claim)
+    if place then waiters[place] = entry else table.insert(waiters, ahead + 1, entry) end
+    waiters[MAX_WAITERS + 1], lock.changed = nil, true
+  end
+  return { fits and 'full' or 'busy', micros, holders[1] or '', ticket, ahead,
+    deadline_of(ahead > 0 and waiters[1] or holders[1]) - now }
 end
 
 -- The same, for a name that is known to be taken: it skips the attempt in common.lua.
@@ -104,80 +99,59 @@ verbs.retry = verbs.lock
 function verbs.free(lock, id)
   local at = position(lock.holders, id)
   if not at then
-    leave_queue(lock, (position(lock.waiters, id)))
+    leave_queue(lock, position(lock.waiters, id))
     return 0
   end
-  table.remove(lock.holders, at)
-  save(lock, true)
-  hint(lock)
+  local line = table.remove(lock.holders, at)
+  lock.held = lock.held and lock.held - demand_of(line)
+  lock.changed, lock.vital, lock.freed = true, true, true
   local next_up = lock.waiters[1]
-  return next_up and sub(next_up.id, 1, 16) ~= sub(id, 1, 16) and 2 or 1
+  return next_up and sub(next_up, 7, 22) ~= sub(id, 1, 16) and 2 or 1
 end
 
 -- Frees the lock and marks the work as done for `span`, in one write.
 function verbs.finish(lock, id, span, claim)
-  if lock.done and lock.done.id == id then return 1 end
+  if position({ lock.done }, id) then return 1 end
   if not position(lock.holders, id) then return 0 end
   lock.done = new_entry('done', id, now + span, micros, claim)
   return verbs.free(lock, id)
 end
 
-local function as_holder(change)
-  return function(lock, id, span, claim)
-    local at, holder = position(lock.holders, id)
-    if not at then return 0 end
-    if holder.state == 'revoked' then return { 'revoked' } end
-    change(lock, at, span, claim)
-    return 1
-  end
+-- Renews a hold, revokes it, or with a claim changes its mode.
+local function amend(lock, id, span, claim, state)
+  local at = position(lock.holders, id)
+  if not at then return 0 end
+  if is_revoked(lock, at) then return { 'revoked' } end
+  prolong(lock, at, id, span, state, claim)
+  if claim then lock.held, lock.freed = nil, true end
+  return 1
 end
 
-verbs.renew = as_holder(function(lock, at, span) prolong(lock, at, span) end)
-verbs.revoke = as_holder(function(lock, at) prolong(lock, at, 0, 'revoked') end)
-verbs.share = as_holder(function(lock, at, _, claim)
-  prolong(lock, at, 0, nil, claim)
-  hint(lock)
-end)
+function verbs.renew(lock, id, span) return amend(lock, id, span) end
+function verbs.revoke(lock, id) return amend(lock, id, 0, nil, 'revoked') end
+function verbs.share(lock, id, _, claim) return amend(lock, id, 0, claim) end
 
 -- Gives the hold of the id `from` to `id`, with a new token. A copy leaves `from` holding too.
-local function transfer(copy)
-  return function(lock, id, span, claim, from)
-    local at, mine = position(lock.holders, id)
-    if mine then return mine.state == 'hold' and prolong(lock, at, span) or { 'revoked' } end
-    local source, old = position(lock.holders, from)
-    if not old or old.mode ~= mode_of(claim) then return 0 end
-    if old.state == 'revoked' then return { 'revoked' } end
-    local token = next_token()
-    lock.holders[copy and #lock.holders + 1 or source] =
-      new_entry('hold', id, math.max(old.deadline, now + span), token, claim)
-    save(lock)
-    return token
-  end
+function verbs.move(lock, id, span, claim, from, _, copy)
+  local holders = lock.holders
+  local mine = position(holders, id)
+  local at = mine or position(holders, from)
+  if not at then return 0 end
+  local mode = sub(claim, 1, find(claim, ' ', 1, true))
+  if not mine and sub(select(2, stamp_and_claim(holders[at])), 1, #mode) ~= mode then return 0 end
+  if is_revoked(lock, at) then return { 'revoked' } end
+  if mine then return prolong(lock, at, id, span) end
+  local token, deadline = next_token(), math.max(deadline_of(holders[at]), now + span)
+  holders[copy and #holders + 1 or at] = new_entry('hold', id, deadline, token, claim)
+  lock.held, lock.changed = nil, true
+  return token
 end
 
-verbs.move, verbs.copy = transfer(false), transfer(true)
-
-function verbs.inspect(lock)
-  if lock.foreign then return { 'foreign', call('PTTL', lock.key) } end
-  return { 'entries', micros, (serialize(lock)) }
+function verbs.copy(lock, id, span, claim, from)
+  return verbs.move(lock, id, span, claim, from, nil, true)
 end
 
--- A key is parsed once per batch, and one call's error is that call's reply.
-local loaded = {}
-local function run(key, at)
-  local verb = ARGV[at]
-  loaded[key] = loaded[key] or load(key)
-  if verb == 'free' then return verbs.free(loaded[key], ARGV[at + 1]) end
-  return verbs[verb](loaded[key], ARGV[at + 1], tonumber(ARGV[at + 2]), ARGV[at + 3], ARGV[at + 4])
+function verbs.inspect(lock, _, _, _, _, key)
+  if lock.foreign then return { 'foreign', call('PTTL', key) } end
+  return { 'entries', micros, serialize(lock) }
 end
-
-for i = 1, #remaining, 2 do
-  local key = KEYS[remaining[i]]
-  local ok, reply = pcall(run, key, remaining[i + 1])
-  if not ok then
-    loaded[key] = nil
-    reply = type(reply) == 'table' and reply or { err = reply }
-  end
-  replies[remaining[i]] = reply
-end
-return replies

@@ -26,6 +26,8 @@ struct Batch<'a> {
     link: &'a mut Link,
     calls: &'a [Arc<Call>],
     answers: Vec<Option<Answer>>,
+    /// Whether the commands on the wire were packed for a server that enforces slots.
+    by_slot: bool,
 }
 
 /// Answers each of `calls`, in order.
@@ -41,6 +43,7 @@ pub(super) fn exchange(
         answers: calls.iter().map(refuse).collect(),
         link,
         calls,
+        by_slot: false,
     };
     let failure = batch.run().err();
     if batch.context.min_replicas > 0 {
@@ -67,6 +70,7 @@ impl Batch<'_> {
             false => split(&admitted, CALLS_PER_SCRIPT).collect(),
         };
         while !commands.is_empty() {
+            self.by_slot = self.slots_enforced();
             let mut packed = Vec::new();
             commands
                 .iter()
@@ -99,7 +103,7 @@ impl Batch<'_> {
         }
         let companion = calls()
             .any(|call| call.companion)
-            .then(|| match self.slots_enforced() {
+            .then(|| match self.by_slot {
                 true => script.companions.beside(&first.key),
                 false => script.companions.first().into(),
             });
@@ -133,6 +137,12 @@ impl Batch<'_> {
                 }
                 return;
             }
+            Value::Int(all) => {
+                return command
+                    .calls
+                    .iter()
+                    .for_each(|at| self.answers[*at] = Some(Ok(Value::Int(all))));
+            }
             Value::ServerError(error) => match code(&error) {
                 "NOSCRIPT" if !command.with_source => {
                     return again.push(Command {
@@ -140,7 +150,7 @@ impl Batch<'_> {
                         ..command
                     });
                 }
-                "CROSSSLOT" if !self.slots_enforced() || command.calls.len() > 1 => {
+                "CROSSSLOT" if !self.by_slot || command.calls.len() > 1 => {
                     self.context.slots_enforced.store(true, Ordering::Relaxed);
                     return again.extend(split(&command.calls, 1));
                 }

@@ -28,8 +28,12 @@ impl Dialer {
         Moment::now() + self.io_timeout
     }
 
-    /// Connects, and leaves the rest of one `io_timeout` as the connection's deadline.
     pub(super) fn dial(&self, address: &Address) -> Result<Connection, Fault> {
+        self.dial_by(address, Moment::NEVER)
+    }
+
+    /// Connects by `deadline` and within one `io_timeout`, and leaves that limit on the connection.
+    pub(super) fn dial_by(&self, address: &Address, deadline: Moment) -> Result<Connection, Fault> {
         let failed = |cause: io::Error| {
             // rustls reports a certificate that it rejects as invalid data.
             let outlook = match cause.kind() {
@@ -41,7 +45,9 @@ impl Dialer {
         let credentials = self.login.as_ref().map(Login::credentials);
         let credentials = credentials.transpose().map_err(failed)?;
         let mut connection = Connection {
-            stream: self.open(address).map_err(failed)?,
+            stream: self
+                .open(address, deadline.min(self.deadline()))
+                .map_err(failed)?,
             parser: Parser::new(),
             address: address.clone(),
             broken: false,
@@ -55,8 +61,8 @@ impl Dialer {
         Ok(connection)
     }
 
-    fn open(&self, address: &Address) -> io::Result<Box<dyn Stream>> {
-        let socket = Socket::connect(address, self.deadline())?;
+    fn open(&self, address: &Address, deadline: Moment) -> io::Result<Box<dyn Stream>> {
+        let socket = Socket::connect(address, deadline)?;
         #[cfg(feature = "tls")]
         if let (Some(config), Address::Tcp(host, _)) = (&self.tls, address) {
             return super::tls::handshake(config, host, socket);
@@ -76,6 +82,11 @@ pub(super) struct Connection {
 impl Connection {
     pub fn set_deadline(&mut self, deadline: Moment) {
         self.stream.socket().deadline = deadline;
+    }
+
+    /// Lets the wait for the next reply begin by polling.
+    pub fn expect_quick_reply(&mut self) {
+        self.stream.socket().eager = true;
     }
 
     pub fn send(&mut self, packed: &[u8]) -> Result<(), Fault> {

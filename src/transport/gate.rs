@@ -3,13 +3,11 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
-use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
 use super::batch::{self, CALLS_PER_SCRIPT};
+use super::crowd::Crowd;
 use super::fault::Fault;
 use super::pool::Pool;
 use super::server::Link;
@@ -17,21 +15,12 @@ use super::{Answer, Call};
 use crate::base::clock::Moment;
 use crate::base::signal::Signal;
 
-pub(crate) fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(name)
-        .ok()
-        .and_then(|v| v.parse().ok())
-        .unwrap_or(default)
-}
-static LINGER: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_LINGER", 200));
-static SHARES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_SHARES", 2));
-static YIELDS: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_YIELDS", 0));
+/// After this many round trips in a row with no other caller about, a thread counts as alone.
+const LONE_STREAK: u32 = 16;
 
 pub(super) struct Gate {
     pub pool: Pool,
     state: Mutex<State>,
-    /// Callers that have been answered but have not run since. Most will be back at once.
-    waking: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -43,6 +32,7 @@ struct State {
     gathering: bool,
     /// Callers whose calls are on the wire.
     in_flight: usize,
+    lone_streak: u32,
 }
 
 struct Caller {
@@ -62,7 +52,6 @@ impl Gate {
         Self {
             pool,
             state: Mutex::default(),
-            waking: AtomicUsize::new(0),
         }
     }
 
@@ -81,12 +70,7 @@ impl Gate {
         state.queue.push_back(me.clone());
         drop(state);
         loop {
-            for _ in 0..*YIELDS {
-                if me.signal.is_raised() {
-                    break;
-                }
-                thread::yield_now();
-            }
+            self.crowd().yield_briefly(&me.signal);
             me.signal.sleep_until(deadline);
             let expired = deadline.left().is_none();
             if let Some(answers) = self.collect(&me, expired) {
@@ -140,7 +124,10 @@ impl Gate {
         state.senders += 1;
         state.gathering = true;
         drop(state);
-        self.linger();
+        self.crowd().linger(|| {
+            let state = self.state.lock();
+            (1 + state.queue.len(), state.in_flight)
+        });
         let sent = self
             .pool
             .with_link(deadline, |link| self.send_queue(link, own, deadline));
@@ -161,27 +148,8 @@ impl Gate {
         Ok(answers)
     }
 
-    /// Lets callers that were just answered come back and join this round trip. A lone thread
-    /// never finds any.
-    fn linger(&self) {
-        let mut until = None;
-        loop {
-            let waking = self.waking.load(Ordering::Relaxed);
-            if waking == 0 {
-                return;
-            }
-            let state = self.state.lock();
-            let gathered = 1 + state.queue.len();
-            if gathered * *SHARES as usize >= gathered + state.in_flight + waking {
-                return;
-            }
-            drop(state);
-            let now = Moment::now();
-            if now >= *until.get_or_insert(now + Duration::from_micros(*LINGER)) {
-                return;
-            }
-            thread::yield_now();
-        }
+    fn crowd(&self) -> &Crowd {
+        &self.pool.server.context.crowd
     }
 
     fn send_queue(
@@ -194,6 +162,16 @@ impl Gate {
         let count = state.queue.len().min(CALLS_PER_SCRIPT - 1);
         let others: Vec<_> = state.queue.drain(..count).collect();
         state.in_flight += 1 + count;
+        // With other callers about, they have better use for the core.
+        let alone = state.in_flight == 1 && self.crowd().waking() == 0;
+        state.lone_streak = if alone {
+            LONE_STREAK.min(state.lone_streak + 1)
+        } else {
+            0
+        };
+        if state.lone_streak == LONE_STREAK {
+            link.connection.expect_quick_reply();
+        }
         state.gathering = false;
         self.promote(state);
         let theirs = others.iter().flat_map(|caller| &caller.calls);
@@ -207,7 +185,7 @@ impl Gate {
     fn deliver(&self, caller: &Caller, answers: Vec<Answer>) {
         let mut progress = caller.progress.lock();
         if matches!(*progress, Progress::Waiting) {
-            self.waking.fetch_add(1, Ordering::Relaxed);
+            self.crowd().note_answered();
             *progress = Progress::Answered(answers);
             drop(progress);
             caller.signal.raise();
@@ -223,7 +201,7 @@ impl Gate {
         let Progress::Answered(answers) = mem::replace(&mut *me.progress.lock(), next) else {
             return None;
         };
-        self.waking.fetch_sub(1, Ordering::Relaxed);
+        self.crowd().note_awake();
         Some(answers)
     }
 }

@@ -8,6 +8,7 @@ mod batch;
 mod cluster;
 mod connection;
 mod credentials;
+mod crowd;
 mod fault;
 mod gate;
 mod lane;
@@ -19,6 +20,7 @@ mod sentinel;
 mod server;
 mod slots;
 mod socket;
+mod spin;
 mod target;
 #[cfg(feature = "tls")]
 mod tls;
@@ -32,6 +34,7 @@ use redis::{Cmd, Value};
 pub(crate) use self::connection::Dialer;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Login;
+pub(crate) use self::crowd::Crowd;
 pub(crate) use self::fault::{Fault, Outlook};
 use self::node::Node;
 use self::routes::Routes;
@@ -48,7 +51,7 @@ const MAX_REDIRECTS: u8 = 4;
 
 /// One item of work for the script. Several are sent as one `EVALSHA`: their keys in order, then
 /// the companion key if any needs it, then their arguments in order. The script answers with an
-/// array of one reply each.
+/// array of one reply each, or with one integer that answers them all.
 #[derive(Clone)]
 pub(crate) struct Call {
     pub key: String,
@@ -82,6 +85,7 @@ pub(crate) struct Context {
     pub min_replicas: u32,
     pub allow_eviction: bool,
     pub counters: Arc<Counters>,
+    pub crowd: Crowd,
     /// Set for a cluster, or once a server has refused keys of different slots.
     pub slots_enforced: AtomicBool,
 }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
 use super::fault::{Fault, Outlook};
@@ -15,7 +16,11 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 /// r2d2 does not wake a waiter when a broken connection makes room, so waiters ask again.
 const RECHECK: Duration = Duration::from_millis(100);
 
-struct Manager(Arc<Server>);
+struct Manager {
+    server: Arc<Server>,
+    /// The deadline of whoever last asked for a connection.
+    wanted_by: Arc<Mutex<Moment>>,
+}
 
 /// A failed attempt goes through the pool like a connection. The caller then has its typed
 /// cause at once, where r2d2 would back off, retry for ever and report a string.
@@ -29,8 +34,8 @@ impl r2d2::ManageConnection for Manager {
     type Error = Infallible;
 
     fn connect(&self) -> Result<Attempt, Infallible> {
-        let began = Moment::now();
-        let link = self.0.connect().map_err(|fault| Fault {
+        let (began, wanted_by) = (Moment::now(), *self.wanted_by.lock());
+        let link = self.server.connect(wanted_by).map_err(|fault| Fault {
             outlook: fault.outlook.max(Outlook::Slow),
             may_have_run: false,
             ..fault
@@ -45,15 +50,16 @@ impl r2d2::ManageConnection for Manager {
     fn has_broken(&self, attempt: &mut Attempt) -> bool {
         let Ok(link) = &attempt.link else { return true };
         if link.connection.broken {
-            self.0.retire(link.generation);
+            self.server.retire(link.generation);
         }
-        link.generation != self.0.generation()
+        link.generation != self.server.generation()
     }
 }
 
 pub(super) struct Pool {
     inner: r2d2::Pool<Manager>,
     pub server: Arc<Server>,
+    wanted_by: Arc<Mutex<Moment>>,
 }
 
 impl Pool {
@@ -64,6 +70,7 @@ impl Pool {
             .thread_name_pattern("redlatch-connect")
             .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
             .build();
+        let wanted_by = Arc::new(Mutex::new(Moment::NEVER));
         let inner = r2d2::Pool::builder()
             .max_size(size)
             .min_idle(Some(0))
@@ -71,12 +78,20 @@ impl Pool {
             .idle_timeout(Some(IDLE_TIMEOUT))
             .max_lifetime(None)
             .thread_pool(Arc::new(thread))
-            .build_unchecked(Manager(server.clone()));
-        Self { inner, server }
+            .build_unchecked(Manager {
+                server: server.clone(),
+                wanted_by: wanted_by.clone(),
+            });
+        Self {
+            inner,
+            server,
+            wanted_by,
+        }
     }
 
     /// Starts to open a connection, unless one is idle.
     pub fn warm_up(&self) {
+        *self.wanted_by.lock() = Moment::NEVER;
         drop(self.inner.get_timeout(Duration::ZERO));
     }
 
@@ -88,6 +103,7 @@ impl Pool {
     ) -> Result<T, Fault> {
         let asked = Moment::now();
         while let Some(left) = deadline.left() {
+            *self.wanted_by.lock() = deadline;
             let Ok(mut attempt) = self.inner.get_timeout(left.min(RECHECK)) else {
                 continue;
             };

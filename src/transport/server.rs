@@ -30,6 +30,8 @@ struct Standing {
     identity: Option<String>,
     /// The last moment at which a predecessor may have done work that this server never saw.
     changed_at: Option<Moment>,
+    /// How long the last connection took to open.
+    handshake: Duration,
 }
 
 /// A connection to a server that has been looked over.
@@ -51,18 +53,22 @@ impl Server {
     }
 
     /// A restart closes every socket, so looking at each new connection misses none.
-    pub fn connect(&self) -> Result<Link, Fault> {
-        let mut connection = self.context.dialer.dial(&self.address)?;
+    pub fn connect(&self, wanted_by: Moment) -> Result<Link, Fault> {
+        // A handshake that hangs must make way for the caller's retry, but one that is merely as
+        // slow as ever should finish, for the next caller.
+        let began = Moment::now();
+        let usual = began + self.standing.lock().handshake * 3;
+        let mut connection = self
+            .context
+            .dialer
+            .dial_by(&self.address, wanted_by.max(usual))?;
         let (identity, policy) = match optional(connection.query(&cmd("INFO")))? {
             Some(info) => (identity(&info)?, InfoDict::get(&info, "maxmemory_policy")),
             None => (self.witness(&mut connection)?, None),
         };
-        if let Some(identity) = identity {
-            self.observe(identity);
-        }
         Ok(Link {
             connection,
-            generation: self.generation(),
+            generation: self.observe(identity, began.elapsed()),
             evicts: policy.filter(|policy| policy != "noeviction" && !self.context.allow_eviction),
         })
     }
@@ -77,19 +83,19 @@ impl Server {
         Ok(optional(connection.query(cmd("GET").arg(key)))?.flatten())
     }
 
-    fn observe(&self, identity: String) {
+    /// Returns the generation of the connection that saw `identity`.
+    fn observe(&self, identity: Option<String>, handshake: Duration) -> u64 {
         let mut standing = self.standing.lock();
-        let changed = standing
-            .identity
-            .as_ref()
-            .is_some_and(|known| *known != identity);
-        standing.identity = Some(identity);
-        if changed {
-            standing.changed_at = standing.changed_at.max(Some(Moment::now()));
-            self.generation.fetch_add(1, Ordering::AcqRel);
-            drop(standing);
-            log::warn!("Redis at {} restarted or was replaced", self.address);
+        standing.handshake = handshake;
+        let known = identity.and_then(|identity| standing.identity.replace(identity));
+        if known.is_none() || known == standing.identity {
+            return self.generation();
         }
+        standing.changed_at = standing.changed_at.max(Some(Moment::now()));
+        let generation = self.generation.fetch_add(1, Ordering::AcqRel) + 1;
+        drop(standing);
+        log::warn!("Redis at {} restarted or was replaced", self.address);
+        generation
     }
 
     pub fn is_identified(&self) -> bool {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use socket2::{SockAddr, Type};
 
+use super::spin::Spin;
 use super::target::Address;
 use crate::base::clock::Moment;
 
@@ -20,6 +21,9 @@ const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 pub(super) struct Socket {
     inner: socket2::Socket,
     pub deadline: Moment,
+    /// Whether the next read may poll before it sleeps.
+    pub eager: bool,
+    spin: Spin,
     timeout: Duration,
 }
 
@@ -41,6 +45,8 @@ impl Socket {
                     return Ok(Self {
                         inner,
                         deadline,
+                        eager: false,
+                        spin: Spin::new(),
                         timeout: Duration::ZERO,
                     });
                 }
@@ -48,6 +54,25 @@ impl Socket {
             }
         }
         Err(failure)
+    }
+
+    /// A server on the same host can answer in less time than it takes to sleep and wake.
+    #[cfg(unix)]
+    fn poll(&self, buffer: &mut [u8]) -> Option<usize> {
+        use rustix::net::{RecvFlags, recv};
+        const LONGEST_POLL: Duration = Duration::from_micros(80);
+        if !self.spin.is_worthwhile() {
+            return None;
+        }
+        let began = Moment::now();
+        while began.elapsed() < LONGEST_POLL {
+            if let Ok((length, _)) = recv(&self.inner, &mut *buffer, RecvFlags::DONTWAIT) {
+                self.spin.succeeded();
+                return Some(length);
+            }
+        }
+        self.spin.failed(began);
+        None
     }
 
     fn until_deadline(
@@ -86,6 +111,12 @@ fn time_left(deadline: Moment) -> io::Result<Duration> {
 
 impl Read for Socket {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        #[cfg(unix)]
+        if std::mem::take(&mut self.eager)
+            && let Some(length) = self.poll(buffer)
+        {
+            return Ok(length);
+        }
         self.until_deadline(|socket| socket.read(buffer))
     }
 }

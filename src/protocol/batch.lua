@@ -1,0 +1,66 @@
+
+-- Runs the calls that common.lua did not serve. One name's error is only that name's reply.
+
+local replies, locks, keys = {}, {}, {}
+
+local function run(key, at)
+  if not locks[key] then locks[key], keys[#keys + 1] = load(key), key end
+  local verb, id = ARGV[at], ARGV[at + 1]
+  if verb == 'free' then return verbs.free(locks[key], id) end
+  return verbs[verb](locks[key], id, ARGV[at + 2] + 0, ARGV[at + 3], ARGV[at + 4], key)
+end
+
+-- Tells the waiters that can now enter. The user may have no right to publish.
+local function hint(key, lock)
+  local load = lock.waiters[1] and held(lock)
+  for _, waiter in ipairs(lock.waiters) do
+    local weight, capacity = demand_of(waiter)
+    load = load + weight
+    if load > capacity then return end
+    try('PUBLISH', 'redlatch:' .. sub(waiter, 7, 22), key)
+  end
+end
+
+local function as_error(cause)
+  return type(cause) == 'table' and cause or { err = cause }
+end
+
+-- The grants of common.lua then have tokens that are too low, and are made again.
+if clock_is_behind then call('SET', KEYS[#KEYS], last_token) end
+
+local calls = index - 1
+at = 1
+for i = 1, calls do
+  local verb, pending = ARGV[at], missed and missed[i]
+  if clock_is_behind and verb == 'lock' and not pending then
+    local key = KEYS[i]
+    if not locks[key] then keys[#keys + 1] = key end
+    locks[key], pending = { holders = {}, waiters = {}, changed = true }, true
+  end
+  replies[i] = not pending and (verb == 'free' and 1 or micros)
+  at = at + (verb == 'free' and 2 or 5)
+end
+
+at = 1
+for i = 1, calls do
+  if not replies[i] then
+    local ok, reply = pcall(run, KEYS[i], at)
+    replies[i] = ok and reply or as_error(reply)
+  end
+  at = at + (ARGV[at] == 'free' and 2 or 5)
+end
+
+for _, key in ipairs(keys) do
+  local lock = locks[key]
+  if lock.changed then
+    local ok, cause = pcall(save, key, lock)
+    if not ok then
+      for i = 1, calls do
+        if KEYS[i] == key then replies[i] = as_error(cause) end
+      end
+    elseif lock.freed then
+      hint(key, lock)
+    end
+  end
+end
+return replies

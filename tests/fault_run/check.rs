@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use crate::history::{Kind, Record, Time, between};
-use crate::terms::{IO_TIMEOUT, JOB, LEASE, PERMITS, REMEMBER, SLACK, ms};
+use crate::terms::{IO_TIMEOUT, JOB, LEASE, PERMITS, REMEMBER, ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -54,6 +54,8 @@ pub struct Timeline {
     pub suspensions: Vec<Vec<(Time, Time)>>,
     /// When a primary was being restarted or replaced.
     pub data_losses: Vec<(Time, Time)>,
+    /// How late the scheduler may have made a call.
+    pub slack: Duration,
 }
 
 /// Sorts `history` and checks it. Returns how far the latest call ran past its deadline.
@@ -156,11 +158,8 @@ fn check_deadlines(history: &[Record], timeline: &Timeline, found: &mut Violatio
         let suspended: Duration = suspensions.into_iter().flatten().map(overlap).sum();
         let allowed = ms(call.value as u64) + IO_TIMEOUT + suspended;
         let late = between(call.from, call.to).saturating_sub(allowed);
-        if late > SLACK {
+        if late > timeline.slack {
             found.add(Promise::Deadlines, format!("{call} was {late:.0?} late"));
-        }
-        if !late.is_zero() {
-            log::info!("{call} was {late:.0?} late, suspended for {suspended:.0?}");
         }
         worst = worst.max(late);
     }

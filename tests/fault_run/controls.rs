@@ -7,7 +7,7 @@ use crate::flawed::Flawed;
 use crate::history::{Kind, Record};
 use crate::run::Run;
 use crate::support::deployment::Deployment;
-use crate::terms::{JOB, ms};
+use crate::terms::{JOB, SLACK, ms};
 
 /// Suspends holders of a broken lock until the checker finds two holders at once.
 pub fn is_caught(flawed: Flawed) -> bool {
@@ -17,7 +17,7 @@ pub fn is_caught(flawed: Flawed) -> bool {
         // For the records of the holds under way.
         thread::sleep(ms(100));
         run.found = Violations::default();
-        run.check_history();
+        run.check_history(SLACK);
         run.found.count(Promise::Exclusion) > 0
     });
     println!("  after {} suspensions:", run.client_faults);

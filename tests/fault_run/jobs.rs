@@ -194,10 +194,12 @@ impl Actor<'_> {
         }
     }
 
-    /// Takes a name that was never used before, so that anything kept per name shows as growth.
-    pub fn create_user(&mut self) {
-        let name = fastrand::u32(USERS);
-        self.take_briefly(Kind::Exclusive, name, self.request(name));
+    /// Takes names that were never used before, so that anything kept per name shows as growth.
+    pub fn create_users(&mut self) {
+        for _ in 0..=self.context.orders.burst / 50 {
+            let name = fastrand::u32(USERS);
+            self.take_briefly(Kind::Exclusive, name, self.request(name));
+        }
     }
 
     fn request(&self, name: Name) -> LockRequest {

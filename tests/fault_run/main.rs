@@ -64,6 +64,7 @@ const SHORT: Plan = Plan {
     acquisitions: 0,
     storm: 3,
     burst: 20,
+    slack: terms::SLACK,
 };
 /// A third of the whole, for each of the three deployments.
 const LONG: Plan = Plan {
@@ -72,6 +73,9 @@ const LONG: Plan = Plan {
     acquisitions: 3_333_334,
     storm: 6,
     burst: 400,
+    // Less than an I/O timeout, so that a call that waits out one too many is caught. The long run
+    // therefore needs a machine that is otherwise idle.
+    slack: terms::ms(150),
 };
 
 fn main() -> ExitCode {

@@ -212,7 +212,7 @@ impl Run {
     }
 
     /// Checks the history so far, which it leaves sorted. Returns the worst overrun of a deadline.
-    pub fn check_history(&mut self) -> Duration {
+    pub fn check_history(&mut self, slack: Duration) -> Duration {
         let timeline = Timeline {
             suspensions: self
                 .workers
@@ -220,6 +220,7 @@ impl Run {
                 .map(|worker| worker.suspensions.clone())
                 .collect(),
             data_losses: self.data_losses.clone(),
+            slack,
         };
         check(&mut self.history.records(), &timeline, &mut self.found)
     }

@@ -13,7 +13,7 @@ pub const POOL_SIZE: u32 = 4;
 pub const PERMITS: u8 = 4;
 /// How long a finished run-once job is remembered.
 pub const REMEMBER: Duration = ms(150);
-/// Added to every upper bound on time, for a busy machine's scheduler. Exclusion and the order of
+/// Added to upper bounds on time, for a busy machine's scheduler. Exclusion and the order of
 /// tokens get no slack.
 pub const SLACK: Duration = ms(1500);
 

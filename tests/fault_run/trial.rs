@@ -11,7 +11,7 @@ use crate::history::Kind;
 use crate::run::{Run, nodes};
 use crate::support::cluster::SLOTS;
 use crate::support::deployment::Deployment;
-use crate::terms::{POOL_SIZE, SLACK, ms};
+use crate::terms::{POOL_SIZE, ms};
 
 /// For the processes to start, on which nothing is promised.
 const START_UP: Duration = ms(30_000);
@@ -25,6 +25,8 @@ pub struct Plan {
     pub storm: usize,
     /// How many times in a row a thread takes a hot name.
     pub burst: u32,
+    /// How far past its deadline the scheduler may carry a call.
+    pub slack: Duration,
 }
 
 /// Prints what happened, and returns whether every promise was kept.
@@ -47,6 +49,10 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
             continue;
         }
         let (faults, acquisitions) = totals(&run);
+        log::info!(
+            "{faults} faults, {acquisitions} acquisitions, {:?}",
+            usage(&run)
+        );
         if (faults >= plan.faults && acquisitions >= plan.acquisitions) || !run.found.0.is_empty() {
             break;
         }
@@ -59,9 +65,10 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
     let (faults, acquisitions) = totals(&run);
     let (losses, took) = (run.data_losses.len(), started.elapsed());
     println!("  {faults} faults ({losses} of a primary), {acquisitions} acquisitions, {took:.0?}");
-    let (late, recovery) = (run.check_history(), run.slowest_recovery);
+    let (slack, recovery) = (plan.slack, run.slowest_recovery);
+    let late = run.check_history(slack);
     println!(
-        "  latest call: {late:.0?} past its deadline (slack {SLACK:?}); slowest recovery: {recovery:.1?}"
+        "  latest call: {late:.0?} past its deadline (slack {slack:?}); slowest recovery: {recovery:.1?}"
     );
     check_modes(&mut run);
     check_sets(&mut run);
@@ -124,12 +131,12 @@ fn check_counters(run: &mut Run, counters: usize) {
 fn check_usage(run: &mut Run, warm: Usage, worn: Usage) {
     let (servers, sentinels) = nodes(&run.deployment);
     let figures = [
-        // The allocator's arenas, one for each few threads, go on filling for a while.
+        // Stacks and buffers go on reaching new peaks for a while.
         (
             "KB of memory",
             warm.memory_kb,
             worn.memory_kb,
-            warm.memory_kb + 3072,
+            warm.memory_kb + 2048,
         ),
         // A server's threads may outlive its time as a primary.
         (

@@ -122,7 +122,7 @@ fn use_every_mode(orders: &Orders) {
         (1, |actor| actor.work_long()),
         (1, |actor| actor.run_once()),
         (1, |actor| actor.hand_over()),
-        (2, |actor| actor.create_user()),
+        (2, |actor| actor.create_users()),
     ];
     thread::scope(|outer| {
         outer.spawn(|| {

@@ -82,6 +82,7 @@ fn a_grant_whose_caller_gave_up_is_released_long_before_its_lease_ends() {
         rig.proxy.swallow_replies();
         let result = kind.request(&client).try_lock();
         assert_matches!(result, Err(Error::Unreachable { .. }));
+        assert!(rig.proxy.discarded() > 0);
         rig.proxy.restore();
         eventually("the grant is given back", || rig.keys().is_empty());
     });

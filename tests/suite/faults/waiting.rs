@@ -39,6 +39,29 @@ fn a_release_sends_a_hint_to_the_next_in_line_only() {
 }
 
 #[test]
+fn a_hint_cuts_a_sleep_short_but_grants_nothing() {
+    let rig = Rig::new();
+    let holder = rig.client();
+    let guard = holder.lock(NAME).unwrap();
+    let client = rig.builder().retry_interval(secs(1)).build().unwrap();
+    let waiter = enqueue(&holder, 1, client.request(NAME).wait_timeout(LONG));
+    eventually("the client listens", || rig.listeners() == 1);
+    let [channel]: [String; 1] = rig.query(&["PUBSUB", "CHANNELS"]);
+
+    // Left alone, it would wake only to keep its place: about ten times a second.
+    let target = client.stats().round_trips + 50;
+    within(Duration::ZERO, || {
+        eventually("fifty retries", || {
+            rig.query::<()>(&["PUBLISH", &channel, KEY]);
+            client.stats().round_trips >= target
+        });
+    });
+    assert!(!waiter.is_finished());
+    guard.unlock().unwrap();
+    waiter.join().unwrap().unwrap().unlock().unwrap();
+}
+
+#[test]
 fn a_release_before_the_waiter_has_subscribed_is_not_missed() {
     let rig = Rig::new();
     // The pool's connection is open, so only the listener has to connect.

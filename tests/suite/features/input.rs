@@ -95,7 +95,7 @@ fn bad_requests_are_rejected_without_a_round_trip() {
         assert_names("name", client.lock_shared(name));
         assert_names("name", client.lock_all(["fine", name]));
         assert_names("name", client.inspect(name));
-        assert_names("name", client.revoke(name, &"0".repeat(32)));
+        assert_names("name", client.revoke(name, "0".repeat(32)));
     }
     let request = || client.request(NAME);
     for lease in BAD_LEASES {
@@ -108,6 +108,7 @@ fn bad_requests_are_rejected_without_a_round_trip() {
     assert_names("permit", client.semaphore(NAME, 3).permits(0).lock());
     assert_names("permit", client.semaphore(NAME, 3).permits(4).lock());
     assert_names("permit", request().permits(2).lock());
+    assert_names("shared", client.semaphore(NAME, 3).shared().lock());
     assert_names("limit", client.semaphore(NAME, 0).lock());
     let work = |_: &LockGuard| -> Result<(), Error> { panic!("ran") };
     assert_names("remember", client.run_once(NAME, Duration::MAX, work));

@@ -55,7 +55,7 @@ fn a_foreign_key_is_shown_as_such_and_cannot_be_revoked() {
     let info = operator.inspect(NAME).unwrap();
     assert!(info.is_held() && info.holders.is_empty());
     assert!((LONG / 2..=LONG).contains(&info.foreign.unwrap().time_left.unwrap()));
-    assert!(!operator.revoke_now(NAME, &"0".repeat(32)).unwrap());
+    assert!(!operator.revoke_now(NAME, "0".repeat(32)).unwrap());
     assert_eq!(rig.value().unwrap(), "theirs");
 }
 
@@ -108,7 +108,7 @@ fn a_revoked_holder_keeps_others_out_until_it_lapses_or_leaves() {
     let rig = Rig::new();
     let operator = rig.client();
     let guard = rig.client().lock(NAME).unwrap();
-    assert!(!operator.revoke(NAME, &"0".repeat(32)).unwrap());
+    assert!(!operator.revoke(NAME, "0".repeat(32)).unwrap());
     assert!(!only_holder(&operator).revoked);
 
     assert!(operator.revoke(NAME, &only_holder(&operator).id).unwrap());

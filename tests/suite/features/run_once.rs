@@ -121,9 +121,9 @@ fn a_full_server_still_records_done() {
 }
 
 #[test]
-fn holds_that_do_not_exclude_cannot_run_once() {
+fn only_an_exclusive_hold_of_one_name_can_run_once() {
     let rig = Rig::new();
-    for kind in [Kind::Shared, Kind::Permits] {
+    for kind in [Kind::Shared, Kind::Permits, Kind::Several] {
         rejected(kind.request(&rig.client()).run_once(LONG, succeed));
     }
 }

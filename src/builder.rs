@@ -92,8 +92,8 @@ impl LockClientBuilder {
         self
     }
 
-    /// The longest sleep of the next in line. At least 1 ms; 20 ms by default. No waiter sleeps
-    /// over 100 ms, since retries keep its place.
+    /// The longest sleep of the next in line. At least 1 ms; 20 ms by default. It is capped at
+    /// 100 ms, since retries keep a waiter's place.
     pub fn retry_interval(mut self, interval: Duration) -> Self {
         self.timing.retry_interval = interval;
         self

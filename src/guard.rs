@@ -154,7 +154,10 @@ impl LockGuard {
             return Err(Error::config("only an exclusive guard can be downgraded"));
         }
         self.mode = Mode::Shared;
-        self.engine.downgrade(&self.shares)?;
+        if let Err(error) = self.engine.downgrade(&self.shares) {
+            self.end();
+            return Err(error);
+        }
         Ok(self)
     }
 

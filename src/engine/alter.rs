@@ -27,21 +27,34 @@ impl Engine {
             )));
         }
         let span = span_covering(needed);
-        self.alter(shares, mode, Operation::Renew(span), span)
+        self.alter(
+            shares,
+            mode,
+            Operation::Renew(span),
+            span,
+            &mut self.store.budget(),
+        )
     }
 
+    /// Makes the holds of a guard shared, or fails and ends the guard.
     pub fn downgrade(&self, shares: &[Share]) -> Result<(), Error> {
-        check(shares)?;
+        let mut budget = self.store.budget();
         let terms = Terms {
             mode: Mode::Shared,
             ..Terms::clone(&shares[0].lease.terms)
         };
-        self.alter(
-            shares,
-            Mode::Shared,
-            Operation::Share(&terms),
-            Duration::ZERO,
-        )
+        let operation = Operation::Share(&terms);
+        let outcome = check(shares).and_then(|()| {
+            self.alter(shares, Mode::Shared, operation, Duration::ZERO, &mut budget)
+        });
+        if outcome.is_err() {
+            let mut debts = Vec::new();
+            shares
+                .iter()
+                .for_each(|share| self.leave(share, &mut debts));
+            self.pay_quietly(debts, budget.within(Duration::MAX));
+        }
+        outcome
     }
 
     /// Runs `operation`, which keeps each entry for `span`, on every lease of a guard.
@@ -51,14 +64,14 @@ impl Engine {
         mode: Mode,
         operation: Operation<'_>,
         span: Duration,
+        budget: &mut Budget,
     ) -> Result<(), Error> {
-        let mut budget = self.store.budget();
         let leases = || shares.iter().map(|share| &share.lease);
-        leases().for_each(|lease| _ = self.seal(lease, mode, &budget));
+        leases().for_each(|lease| _ = self.seal(lease, mode, budget));
         let call = |lease: &Arc<Lease>| self.store.protocol.call(&lease.name, lease.id, operation);
         let calls: Vec<_> = leases().map(call).collect();
         let mut failure = Ok(());
-        for (lease, outcome) in leases().zip(self.store.insist(&calls, &mut budget)) {
+        for (lease, outcome) in leases().zip(self.store.insist(&calls, budget)) {
             match outcome.reply {
                 Ok(reply) => record_renewal(lease, &reply, outcome.asked_at, span),
                 Err(fault) => failure = Err(fault.error),

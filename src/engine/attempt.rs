@@ -12,7 +12,7 @@ use crate::base::error::{Blocker, Error, LossReason};
 use crate::base::id::Id;
 use crate::base::signal::Signal;
 use crate::local::{Arrival, Lease, Share, Step};
-use crate::protocol::{Operation, Refusal, Reply};
+use crate::protocol::{Operation, Refusal, Reply, STORED_WAITERS};
 use crate::transport::{Call, Fault, Outlook};
 
 /// A place in Redis lasts 400 ms, and is kept alive by retries.
@@ -213,6 +213,8 @@ impl Quest<'_> {
         let pause = match refusal.ahead {
             _ if !queued => Duration::ZERO,
             0 => backoff(attempt.refusals, longest),
+            // So far back that Redis stores no place to keep alive.
+            STORED_WAITERS.. => backoff(u32::MAX, LONGEST_PAUSE * 2),
             ahead => backoff(u32::MAX, (longest * ahead).min(LONGEST_PAUSE)),
         };
         attempt.refusals = attempt.refusals.saturating_add(1);

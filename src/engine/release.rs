@@ -35,15 +35,11 @@ pub(crate) enum Ending {
 impl Engine {
     /// Ends a guard. It is an error if any of its leases was lost, or Redis could not be told.
     pub fn release(&self, shares: &[Share], ending: Ending) -> Result<(), Error> {
-        let mut outcome = Ok(());
+        let outcome = super::check(shares);
         let mut debts = Vec::new();
-        for share in shares {
-            if let Err(error) = share.lease.remaining() {
-                self.renewer.losses.announce(&share.lease);
-                outcome = outcome.and(Err(error));
-            }
-            self.leave(share, &mut debts);
-        }
+        shares
+            .iter()
+            .for_each(|share| self.leave(share, &mut debts));
         if debts.is_empty() {
             return outcome;
         }
@@ -66,6 +62,7 @@ impl Engine {
 
     pub(super) fn leave(&self, share: &Share, debts: &mut Vec<Debt>) {
         let lease = &share.lease;
+        self.renewer.losses.announce(lease);
         log::debug!("lock {:?} released, token {}", lease.name, share.token());
         self.apply(
             self.lines

@@ -14,7 +14,7 @@ end
 local function hint(key, lock)
   local load = lock.waiters[1] and held(lock)
   for _, waiter in ipairs(lock.waiters) do
-    local weight, capacity = demand_of(waiter)
+    local weight, capacity = demand(claim_of(waiter))
     load = load + weight
     if load > capacity then return end
     try('PUBLISH', 'redlatch:' .. sub(waiter, 7, 22), key)
@@ -28,26 +28,24 @@ end
 -- The grants of common.lua then have tokens that are too low, and are made again.
 if clock_is_behind then call('SET', KEYS[#KEYS], last_token) end
 
-local calls = index - 1
+local calls, offsets = index - 1, {}
 at = 1
 for i = 1, calls do
-  local verb, pending = ARGV[at], missed and missed[i]
-  if clock_is_behind and verb == 'lock' and not pending then
-    local key = KEYS[i]
+  local key, verb = KEYS[i], ARGV[at]
+  if missed and missed[i] then
+    offsets[i] = at
+  elseif clock_is_behind and verb == 'lock' then
     if not locks[key] then keys[#keys + 1] = key end
-    locks[key], pending = { holders = {}, waiters = {}, changed = true }, true
+    offsets[i], locks[key] = at, { holders = {}, waiters = {}, changed = true }
   end
-  replies[i] = not pending and (verb == 'free' and 1 or micros)
-  at = at + (verb == 'free' and 2 or 5)
+  replies[i], at = verb == 'free' and 1 or micros, at + (verb == 'free' and 2 or 5)
 end
 
-at = 1
 for i = 1, calls do
-  if not replies[i] then
-    local ok, reply = pcall(run, KEYS[i], at)
+  if offsets[i] then
+    local ok, reply = pcall(run, KEYS[i], offsets[i])
     replies[i] = ok and reply or as_error(reply)
   end
-  at = at + (ARGV[at] == 'free' and 2 or 5)
 end
 
 for _, key in ipairs(keys) do

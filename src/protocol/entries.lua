@@ -1,9 +1,10 @@
 
 -- Reads and writes the value of a lock's key: "redlatch1", then a line for each entry:
 --
---   <state> <id, 32 digits> <deadline, ms, 13 digits> <stamp, us> <mode> <host> <pid> <label>
+--   <state> <id> <deadline> <stamp> <mode> <host> <pid> <label>
 --
--- The stamp is a holder's token or a waiter's ticket. The last four fields are its claim.
+-- The id has 32 digits, the deadline (ms) 13, and the stamp (us) 16. The stamp is a holder's
+-- token or a waiter's ticket. The last four fields are its claim.
 -- An entry counts until its deadline, and the key expires with the latest one.
 --
 -- An entry is kept as its line, newline first, and read by offset: patterns cost ten times more.
@@ -24,36 +25,36 @@ local function id_offset(line)
   return byte(line, 2) == REVOKED and 10 or 7
 end
 
-local function deadline_of(line)
-  local at = id_offset(line) + 33
-  return tonumber(sub(line, at, at + 12))
+-- By line, for every line that was parsed or made.
+local deadlines = {}
+
+local function new_entry(state, id, deadline, stamp, claim)
+  local line = '\n' .. state .. ' ' .. id .. format(' %013d %016d ', deadline, stamp) .. claim
+  deadlines[line] = deadline
+  return line
 end
 
-local function stamp_and_claim(line)
+local function stamp_of(line)
   local at = id_offset(line) + 47
-  local space = find(line, ' ', at, true)
-  return sub(line, at, space - 1) + 0, sub(line, space + 1)
+  return sub(line, at, at + 15) + 0
+end
+
+local function claim_of(line)
+  return sub(line, id_offset(line) + 64)
 end
 
 -- Every mode is a weight against a capacity. Also says whether it is a semaphore's.
-local function demand(claim, at)
-  local first = byte(claim, at)
+local function demand(claim)
+  local first = byte(claim)
   if first == 101 then return WHOLE, WHOLE, false end -- exclusive
   if first == 115 then return 1, WHOLE, false end -- shared
-  local slash = find(claim, '/', at, true) -- permits:<count>/<limit>
-  return sub(claim, at + 8, slash - 1) + 0, sub(claim, slash + 1, find(claim, ' ', slash, true)) + 0, true
+  local count, limit = string.match(claim, '^permits:(%d+)/(%d+)')
+  return count + 0, limit + 0, true
 end
 
-local function demand_of(line)
-  return demand(line, find(line, ' ', id_offset(line) + 47, true) + 1)
-end
-
-local function new_entry(state, id, deadline, stamp, claim)
-  return '\n' .. state .. ' ' .. id .. format(' %013d %016d ', deadline, stamp) .. claim
-end
-
+-- The newest entries are the likeliest to be asked for.
 local function position(lines, id)
-  for i = 1, #lines do
+  for i = #lines, 1, -1 do
     local at = find(lines[i], id, 7, true)
     if at and at == id_offset(lines[i]) then return i end
   end
@@ -63,14 +64,17 @@ end
 local function parse(value)
   if sub(value, 1, #MARK + 1) ~= MARK .. '\n' then return nil end
   local holders, waiters, done, at = {}, {}, nil, #MARK + 1
+  local holding, waiting, tonumber = 0, 0, tonumber
   while at do
     local following = find(value, '\n', at + 1, true)
     local line = sub(value, at, (following or 0) - 1)
-    local state, deadline = byte(line, 2), deadline_of(line)
+    local state = byte(line, 2)
+    local deadline = #line > 70 and tonumber(state == REVOKED and sub(line, 43, 55) or sub(line, 40, 52))
     if not deadline then return nil end
     if deadline > now then
-      if state == WAIT then waiters[#waiters + 1] = line
-      elseif state == HOLD or state == REVOKED then holders[#holders + 1] = line
+      deadlines[line] = deadline
+      if state == WAIT then waiting, waiters[waiting + 1] = waiting + 1, line
+      elseif state == HOLD or state == REVOKED then holding, holders[holding + 1] = holding + 1, line
       elseif state == DONE then done = line
       else return nil end
     end
@@ -92,8 +96,12 @@ end
 -- The weight of the holders. Whoever changes them keeps `lock.held` right, or clears it.
 local function held(lock)
   if not lock.held then
-    local sum = 0
-    for i = 1, #lock.holders do sum = sum + demand_of(lock.holders[i]) end
+    local holders, sum, last_claim, weight = lock.holders, 0, nil, nil
+    for i = 1, #holders do
+      local claim = claim_of(holders[i])
+      if claim ~= last_claim then last_claim, weight = claim, demand(claim) end
+      sum = sum + weight
+    end
     lock.held = sum
   end
   return lock.held
@@ -105,7 +113,7 @@ end
 
 local function latest_deadline(lines, latest)
   for i = 1, #lines do
-    local deadline = deadline_of(lines[i])
+    local deadline = deadlines[lines[i]]
     if deadline > latest then latest = deadline end
   end
   return latest
@@ -114,7 +122,7 @@ end
 -- A full server runs a script only if its first write cannot take memory. Changes that must work
 -- there are `vital`, and begin with such a write.
 local function save(key, lock)
-  local latest = lock.done and deadline_of(lock.done) or 0
+  local latest = deadlines[lock.done] or 0
   latest = latest_deadline(lock.holders, latest_deadline(lock.waiters, latest))
   if latest == 0 then return call('DEL', key) end
   if lock.vital then call('PEXPIRE', key, format('%d', latest - now + 1000)) end

@@ -24,6 +24,9 @@ const SOURCE: &str = concat!(
     include_str!("batch.lua"),
 );
 
+/// The places that a key records, as in `verbs.lua`.
+pub(crate) const STORED_WAITERS: u32 = 32;
+
 /// Something to do to one name, on behalf of one [`Id`].
 #[derive(Clone, Copy)]
 pub(crate) enum Operation<'a> {

@@ -23,9 +23,9 @@ end
 -- Always writes, because WAIT covers only the writes of its own connection.
 local function prolong(lock, at, id, span, state, claim)
   local old = lock.holders[at]
-  local token, old_claim = stamp_and_claim(old)
+  local token = stamp_of(old)
   lock.holders[at] =
-    new_entry(state or 'hold', id, math.max(deadline_of(old), now + span), token, claim or old_claim)
+    new_entry(state or 'hold', id, math.max(deadlines[old], now + span), token, claim or claim_of(old))
   lock.changed, lock.vital = true, true
   return token
 end
@@ -48,28 +48,28 @@ function verbs.lock(lock, id, span, claim, options, key)
   local mine = position(holders, id)
   if mine and not is_revoked(lock, mine) then return prolong(lock, mine, id, span) end
 
-  local weight, capacity, permits = demand(claim, 1)
+  local weight, capacity, permits = demand(claim)
   local place, first = position(waiters, id), holders[1] or waiters[1]
   local verdict = lock.done and find(options, 'once', 1, true) and 'done'
-    or first and select(3, demand_of(first)) ~= permits and 'mixed'
+    or first and select(3, demand(claim_of(first))) ~= permits and 'mixed'
   if verdict then
     leave_queue(lock, place)
     return { verdict }
   end
 
-  local ticket = place and stamp_and_claim(waiters[place]) or tonumber(sub(options, -16))
+  local ticket = place and stamp_of(waiters[place]) or tonumber(sub(options, -16))
   local ahead = place and place - 1 or #waiters
   if ticket then
-    while ahead > 0 and stamp_and_claim(waiters[ahead]) > ticket do ahead = ahead - 1 end
+    while ahead > 0 and stamp_of(waiters[ahead]) > ticket do ahead = ahead - 1 end
   else
-    ticket = math.max(micros, ahead > 0 and stamp_and_claim(waiters[ahead]) or 0)
+    ticket = math.max(micros, ahead > 0 and stamp_of(waiters[ahead]) or 0)
   end
 
   -- Those ahead count as if they held it, so nobody overtakes a waiter that it would delay.
   local load = held(lock) + weight
   for i = 1, ahead do
     if load > capacity then break end
-    load = load + demand_of(waiters[i])
+    load = load + demand(claim_of(waiters[i]))
   end
   local fits = load <= capacity and not mine
   if fits and #holders + ahead < MAX_HOLDERS then
@@ -83,13 +83,13 @@ function verbs.lock(lock, id, span, claim, options, key)
   -- Only the earliest tickets are stored. A later one is shown again on each retry.
   if not find(options, 'queue', 1, true) then
     leave_queue(lock, place)
-  elseif ahead < MAX_WAITERS and (not place or deadline_of(waiters[place]) - now < PLACE_OLD_MS) then
+  elseif ahead < MAX_WAITERS and (not place or deadlines[waiters[place]] - now < PLACE_OLD_MS) then
     local entry = new_entry('wait', id, now + PLACE_MS, ticket, claim)
     if place then waiters[place] = entry else table.insert(waiters, ahead + 1, entry) end
     waiters[MAX_WAITERS + 1], lock.changed = nil, true
   end
   return { fits and 'full' or 'busy', micros, holders[1] or '', ticket, ahead,
-    deadline_of(ahead > 0 and waiters[1] or holders[1]) - now }
+    deadlines[ahead > 0 and waiters[1] or holders[1]] - now }
 end
 
 -- The same, for a name that is known to be taken: it skips the attempt in common.lua.
@@ -103,7 +103,7 @@ function verbs.free(lock, id)
     return 0
   end
   local line = table.remove(lock.holders, at)
-  lock.held = lock.held and lock.held - demand_of(line)
+  lock.held = lock.held and lock.held - demand(claim_of(line))
   lock.changed, lock.vital, lock.freed = true, true, true
   local next_up = lock.waiters[1]
   return next_up and sub(next_up, 7, 22) ~= sub(id, 1, 16) and 2 or 1
@@ -138,10 +138,10 @@ function verbs.move(lock, id, span, claim, from, _, copy)
   local at = mine or position(holders, from)
   if not at then return 0 end
   local mode = sub(claim, 1, find(claim, ' ', 1, true))
-  if not mine and sub(select(2, stamp_and_claim(holders[at])), 1, #mode) ~= mode then return 0 end
+  if not mine and sub(claim_of(holders[at]), 1, #mode) ~= mode then return 0 end
   if is_revoked(lock, at) then return { 'revoked' } end
   if mine then return prolong(lock, at, id, span) end
-  local token, deadline = next_token(), math.max(deadline_of(holders[at]), now + span)
+  local token, deadline = next_token(), math.max(deadlines[holders[at]], now + span)
   holders[copy and #holders + 1 or at] = new_entry('hold', id, deadline, token, claim)
   lock.held, lock.changed = nil, true
   return token

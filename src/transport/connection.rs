@@ -84,6 +84,11 @@ impl Connection {
         self.stream.socket().deadline = deadline;
     }
 
+    /// Lets a read sleep this long at a time, at the price of a less exact deadline.
+    pub fn set_step(&mut self, step: Duration) {
+        self.stream.socket().step = step;
+    }
+
     /// Lets the wait for the next reply begin by polling.
     pub fn expect_quick_reply(&mut self) {
         self.stream.socket().eager = true;

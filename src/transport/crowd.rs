@@ -30,7 +30,7 @@ impl Crowd {
     pub fn new() -> Self {
         Self {
             waking: AtomicUsize::new(0),
-            spin: Spin::new(),
+            spin: Spin::with_credit(Duration::from_millis(10)),
         }
     }
 

@@ -16,11 +16,11 @@ use crate::base::id::random;
 use crate::base::spawn;
 
 /// No other thread can interrupt a read, so it ends this often to see if the client is gone.
-const TICK: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(400);
 /// After this many quiet ticks the server is pinged; after twice as many it is given up.
-const QUIET_TICKS: u32 = 15;
+const QUIET_TICKS: u32 = 8;
 /// The ticks between two tries on a server that denies pub/sub.
-const DENIED_TICKS: u32 = 300;
+const DENIED_TICKS: u32 = 150;
 
 struct Listener<F> {
     routes: Weak<Routes>,
@@ -82,6 +82,7 @@ impl<F: Fn(&[u8])> Listener<F> {
     fn listen(&self, address: &Address) -> Result<(), Fault> {
         let mut connection = self.dialer.dial(address)?;
         connection.query::<()>(cmd("SUBSCRIBE").arg(&self.channel))?;
+        connection.set_step(TICK);
         let mut quiet = 0;
         while self.primaries().contains(address) {
             quiet = if self.receive_for_a_tick(&mut connection)? {

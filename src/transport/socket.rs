@@ -13,8 +13,7 @@ use super::spin::Spin;
 use super::target::Address;
 use crate::base::clock::Moment;
 
-/// The timeout that the socket keeps until the deadline is nearer, which saves setting it for
-/// each call. It is short because the kernel rounds long timeouts up by more.
+/// Short, because the kernel rounds long timeouts up by more.
 const STEP: Duration = Duration::from_millis(50);
 const SHORTEST_TIMEOUT: Duration = Duration::from_millis(1);
 
@@ -23,6 +22,9 @@ pub(super) struct Socket {
     pub deadline: Moment,
     /// Whether the next read may poll before it sleeps.
     pub eager: bool,
+    /// The timeout that the socket keeps until the deadline is nearer, which saves setting it
+    /// for each call.
+    pub step: Duration,
     spin: Spin,
     timeout: Duration,
 }
@@ -46,7 +48,8 @@ impl Socket {
                         inner,
                         deadline,
                         eager: false,
-                        spin: Spin::new(),
+                        step: STEP,
+                        spin: Spin::with_credit(Duration::from_millis(1)),
                         timeout: Duration::ZERO,
                     });
                 }
@@ -80,7 +83,7 @@ impl Socket {
         mut transfer: impl FnMut(&mut socket2::Socket) -> io::Result<usize>,
     ) -> io::Result<usize> {
         loop {
-            let timeout = time_left(self.deadline)?.clamp(SHORTEST_TIMEOUT, STEP);
+            let timeout = time_left(self.deadline)?.clamp(SHORTEST_TIMEOUT, self.step);
             if timeout != self.timeout {
                 self.inner.set_read_timeout(Some(timeout))?;
                 self.inner.set_write_timeout(Some(timeout))?;

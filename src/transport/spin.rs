@@ -25,9 +25,9 @@ pub(super) struct Spin {
 }
 
 impl Spin {
-    pub fn new() -> Self {
+    pub fn with_credit(credit: Duration) -> Self {
         Self {
-            credit: AtomicI64::new(MAX_CREDIT_MICROS / 2),
+            credit: AtomicI64::new(credit.as_micros() as i64),
             charged_until: Mutex::new(Moment::LONG_AGO),
         }
     }

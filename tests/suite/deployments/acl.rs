@@ -30,8 +30,8 @@ fn refusals(server: &Server) -> Vec<redis::Value> {
     ask(server, "ACL LOG")
 }
 
-/// Uses every mode, and makes one client wait for another.
-fn exercise(builder: &LockClientBuilder, server: &Server) -> Result<(), Error> {
+/// Uses every mode, and makes one client wait for another. Returns the one that waited.
+fn exercise(builder: &LockClientBuilder, server: &Server) -> Result<LockClient, Error> {
     let (client, rival) = (builder.clone().build()?, builder.clone().build()?);
     client.lock_shared(NAME)?.unlock()?;
     client.semaphore(NAME, 2).lock()?.unlock()?;
@@ -53,7 +53,8 @@ fn exercise(builder: &LockClientBuilder, server: &Server) -> Result<(), Error> {
     let waiter = enqueue(&client, 1, rival.request(NAME));
     guard.unlock()?;
     waiter.join().unwrap()?.unlock()?;
-    client.health_check()
+    client.health_check()?;
+    Ok(rival)
 }
 
 #[test]
@@ -76,17 +77,14 @@ fn the_documented_user_is_refused_nothing() {
 fn every_documented_command_is_needed() {
     let rules = documented("redlatch").0.split(' ');
     let commands = rules.filter_map(|rule| rule.strip_prefix('+'));
-    // PING is sent only by a listener that has heard nothing for a long time.
-    let commands = commands.filter(|&command| command != "ping");
     let cases: Vec<_> = commands.map(|command| (command, command)).collect();
     side_by_side(&cases, |command| {
         let server = Server::start();
         let builder = LockClient::builder(server.url()).credentials(add_user(&server, &[]));
         tell(&server, &format!("ACL SETUSER redlatch -{command}"));
-        eventually("a refusal", || {
-            let _ = exercise(&builder, &server);
-            !refusals(&server).is_empty()
-        });
+        // The listener sends PING once it has been idle for some seconds.
+        let _listening = exercise(&builder, &server);
+        eventually("a refusal", || !refusals(&server).is_empty());
     });
 }
 

@@ -66,3 +66,16 @@ pub use guard::LockGuard;
 pub use request::{LockRequest, RunOnce};
 pub use ticket::Ticket;
 pub use transport::{Credentials, Target};
+
+/// The Rust in the manual is compiled with the doc tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    mod readme {}
+    #[doc = include_str!("../docs/guide.md")]
+    mod guide {}
+    #[doc = include_str!("../docs/deployment.md")]
+    mod deployment {}
+    #[doc = include_str!("../docs/moving.md")]
+    mod moving {}
+}

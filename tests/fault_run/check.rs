@@ -161,7 +161,10 @@ fn check_deadlines(history: &[Record], timeline: &Timeline, found: &mut Violatio
         if late > timeline.slack {
             found.add(Promise::Deadlines, format!("{call} was {late:.0?} late"));
         }
-        worst = worst.max(late);
+        if late > worst {
+            log::info!("the latest call so far, by {late:.0?}: {call}");
+            worst = late;
+        }
     }
     worst
 }

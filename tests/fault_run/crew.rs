@@ -88,8 +88,9 @@ impl Worker {
         self.process = None;
         let mut command = Command::new(env::current_exe().expect("find the test binary"));
         command.arg(worker::FLAG).args(self.orders.to_args());
-        // With an arena for each thread, glibc's memory creeps up for minutes and would mask a leak.
-        command.env("MALLOC_ARENA_MAX", "1");
+        // glibc's caches for each thread go on filling for minutes, and would mask a leak.
+        let no_caches = "glibc.malloc.arena_max=1:glibc.malloc.tcache_count=0";
+        command.env("GLIBC_TUNABLES", no_caches);
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = Process::spawn(&mut command, None);
         let mut output = BufReader::new(process.child.stdout.take().expect("a piped stdout"));

@@ -136,7 +136,7 @@ fn check_usage(run: &mut Run, warm: Usage, worn: Usage) {
             "KB of memory",
             warm.memory_kb,
             worn.memory_kb,
-            warm.memory_kb + 2048,
+            warm.memory_kb + 1024,
         ),
         // A server's threads may outlive its time as a primary.
         (

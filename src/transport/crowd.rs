@@ -8,15 +8,9 @@ use super::spin::Spin;
 use crate::base::clock::Moment;
 use crate::base::signal::Signal;
 
-pub(crate) fn knob(name: &str, default: u64) -> u64 {
-    std::env::var(name)
-        .ok()
-        .and_then(|v| v.parse().ok())
-        .unwrap_or(default)
-}
-static SHARES: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_SHARES", 2));
-static YIELDS: std::sync::LazyLock<u64> = std::sync::LazyLock::new(|| knob("K_YIELDS", 16));
-
+/// Two round trips at a time let the server work on one while the callers make the next.
+const GROUPS: usize = 2;
+const MAX_YIELDS: u32 = 16;
 /// A yield that takes longer has lost the core to other work.
 const LONGEST_YIELD: Duration = Duration::from_micros(1500);
 
@@ -51,7 +45,7 @@ impl Crowd {
         if !self.spin.is_worthwhile() {
             return;
         }
-        for _ in 0..*YIELDS {
+        for _ in 0..MAX_YIELDS {
             if !self.yield_once() {
                 return;
             }
@@ -69,7 +63,7 @@ impl Crowd {
         let mut began = None;
         while let waking @ 1.. = self.waking() {
             let (gathered, in_flight) = count();
-            let enough = gathered * *SHARES as usize >= gathered + in_flight + waking;
+            let enough = gathered * GROUPS >= gathered + in_flight + waking;
             let too_long = began.get_or_insert_with(Moment::now).elapsed() > LONGEST_YIELD;
             if enough || too_long || !self.spin.is_worthwhile() || !self.yield_once() {
                 return;

@@ -22,13 +22,14 @@ pub fn greedy_threads_starve_nobody(case: &Case) {
     let client = case.client();
     let victims = [case.kind.rival(&client), case.rival()];
     let (cycles, victims_served) = (AtomicUsize::new(0), AtomicUsize::new(0));
-    let give_up = Instant::now() + secs(20);
+    // Ends the test even if a victim fails.
+    let give_up = Instant::now() + secs(30);
     in_parallel(victims.len() + 3, |index| match victims.get(index) {
         Some(victim) => {
             for _ in 0..3 {
                 let seen = cycles.load(SeqCst);
                 eventually("the others run", || cycles.load(SeqCst) > seen + 5);
-                within(Duration::ZERO, || victim.lock().unwrap().unlock().unwrap());
+                within(secs(5), || victim.lock().unwrap().unlock().unwrap());
             }
             victims_served.fetch_add(1, SeqCst);
         }

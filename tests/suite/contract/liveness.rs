@@ -58,7 +58,7 @@ pub fn calls_return_in_time_when_no_primary_answers(deployment: &Deployment) {
     let holds = Mutex::new(Vec::new());
     each_kind(|kind| {
         let builder = Case::new(deployment, kind).builder();
-        let client = builder.io_timeout(io_timeout).build().unwrap();
+        let client = builder.io_timeout(io_timeout).build_lazy().unwrap();
         let guard = kind.request(&client).lock().unwrap();
         holds.lock().unwrap().push((kind, client, guard));
     });

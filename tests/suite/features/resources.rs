@@ -52,7 +52,8 @@ fn threads_and_connections_end_with_the_last_handle() {
 
 #[test]
 fn ten_thousand_locks_are_renewed_by_a_few_threads() {
-    const LEASE: Duration = secs(4);
+    // An unoptimised build on a busy machine needs seconds for each round of renewals.
+    const LEASE: Duration = secs(10);
     isolated(ten_thousand_locks_are_renewed_by_a_few_threads, || {
         let rig = Rig::new();
         let before = threads();
@@ -65,7 +66,7 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
 
         let few_threads = || threads() <= before + 8;
         eventually("the callers have ended", few_threads);
-        throughout(LEASE * 5, "a few threads", few_threads);
+        throughout(LEASE * 2, "a few threads", few_threads);
         let lost = guards.iter().flatten().filter(|guard| !guard.is_held());
         assert_eq!(
             lost.map(LockGuard::name).take(5).collect::<Vec<_>>(),

@@ -1,7 +1,6 @@
 //! A client's settings.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use crate::base::error::Error;
@@ -11,9 +10,7 @@ use crate::base::terms::{Mode, Terms};
 use crate::client::LockClient;
 use crate::engine::{Engine, Timing};
 use crate::protocol::Protocol;
-use crate::transport::{
-    Context, Credentials, Crowd, Dialer, Location, Login, Target, Topology, Transport,
-};
+use crate::transport::{Credentials, Dialer, Location, Login, Policy, Target, Topology, Transport};
 
 /// Builds a [`LockClient`]. Settings are checked by [`build`](Self::build).
 ///
@@ -32,11 +29,9 @@ pub struct LockClientBuilder {
     target: Target,
     terms: Terms,
     timing: Timing,
-    pool_size: u32,
+    policy: Policy,
     key_prefix: String,
     recover_stale_keys: bool,
-    min_replicas: u32,
-    allow_eviction: bool,
     login: Option<Login>,
     sentinel_credentials: Option<Credentials>,
     #[cfg(feature = "tls")]
@@ -61,11 +56,13 @@ impl LockClientBuilder {
                 io_timeout: Duration::from_secs(1),
                 turn: Duration::from_millis(5),
             },
-            pool_size: 8,
+            policy: Policy {
+                pool_size: 8,
+                min_replicas: 0,
+                allow_eviction: false,
+            },
             key_prefix: "lock:".to_owned(),
             recover_stale_keys: false,
-            min_replicas: 0,
-            allow_eviction: false,
             login: None,
             sentinel_credentials: None,
             #[cfg(feature = "tls")]
@@ -116,7 +113,7 @@ impl LockClientBuilder {
     /// The most connections that callers use on each primary. Renewal has one more, and so have
     /// wake-up hints. From 1 to 1,024; 8 by default.
     pub fn pool_size(mut self, size: u32) -> Self {
-        self.pool_size = size;
+        self.policy.pool_size = size;
         self
     }
 
@@ -136,14 +133,14 @@ impl LockClientBuilder {
 
     /// Counts a grant or a renewal only once this many replicas have it. Zero by default.
     pub fn min_replicas(mut self, count: u32) -> Self {
-        self.min_replicas = count;
+        self.policy.min_replicas = count;
         self
     }
 
     /// Accepts a server whose `maxmemory-policy` can evict keys, where a full memory can mean two
     /// holders. Off by default.
     pub fn allow_eviction(mut self, allow: bool) -> Self {
-        self.allow_eviction = allow;
+        self.policy.allow_eviction = allow;
         self
     }
 
@@ -211,17 +208,13 @@ impl LockClientBuilder {
             lease: self.terms.lease,
         };
         let counters = Arc::new(Counters::default());
-        let context = Context {
+        let transport = Transport::start(
+            location.topology,
             dialer,
-            script: protocol.script(),
-            pool_size: self.pool_size,
-            min_replicas: self.min_replicas,
-            allow_eviction: self.allow_eviction,
-            counters: counters.clone(),
-            crowd: Crowd::new(),
-            slots_enforced: AtomicBool::new(false),
-        };
-        let transport = Transport::start(location.topology, context);
+            protocol.script(),
+            self.policy,
+            counters.clone(),
+        );
         let engine = Engine::start(self.timing, protocol, transport, counters);
         Ok(LockClient::new(engine, self.terms))
     }
@@ -231,7 +224,7 @@ impl LockClientBuilder {
         check_span("retry_interval", self.timing.retry_interval, SPANS)?;
         check_span("io_timeout", self.timing.io_timeout, SPANS)?;
         check_length("key_prefix", &self.key_prefix, MAX_PREFIX_BYTES)?;
-        match self.pool_size {
+        match self.policy.pool_size {
             1..=MAX_POOL_SIZE => Ok(()),
             size => Err(Error::config(format!(
                 "pool_size must be between 1 and {MAX_POOL_SIZE}, not {size}"

@@ -130,8 +130,8 @@ impl LockClient {
     /// A request for one of `limit` permits, or [several](LockRequest::permits).
     ///
     /// Each caller is checked against its own `limit`, so during a change of limit the larger one
-    /// bounds the total. Requests are served in order, so a large one is not starved. A name has
-    /// at most 1,000 holders at a time, whatever the limit.
+    /// bounds the total. Requests are served in order, so neither a large one nor one with a lower
+    /// limit is starved. A name has at most 1,000 holders at a time, whatever the limit.
     ///
     /// ```no_run
     /// # let client = redlatch::LockClient::connect("redis://127.0.0.1")?;
@@ -146,10 +146,7 @@ impl LockClient {
     /// Takes over the hold that [`LockGuard::into_ticket`] left, with a higher fencing token and
     /// this client's lease. A ticket that was used or has lapsed gives [`Error::Lost`].
     pub fn adopt(&self, ticket: &Ticket) -> Result<LockGuard, Error> {
-        let terms = Arc::new(Terms {
-            mode: ticket.mode,
-            ..Terms::clone(&self.terms)
-        });
+        let terms = Arc::new(self.terms.in_mode(ticket.mode));
         let shares = self.engine.adopt(&ticket.holds, &terms)?;
         Ok(LockGuard::new(&self.engine, shares, None))
     }
@@ -170,7 +167,8 @@ impl LockClient {
     }
 
     /// Refuses further renewals of the [`Holder`](crate::Holder) with this id, and says whether
-    /// there was one. It lapses within its lease, and reads as lost before anyone else enters.
+    /// there was one. It reads as lost before anyone else enters, and lapses with its present
+    /// lease or extension.
     pub fn revoke(&self, name: impl AsRef<str>, holder_id: impl AsRef<str>) -> Result<bool, Error> {
         self.end_holder(name.as_ref(), holder_id.as_ref(), false)
     }
@@ -192,8 +190,8 @@ impl LockClient {
         self.engine.revoke(name, id, at_once)
     }
 
-    /// Checks, within one `io_timeout`, that every primary answers, runs scripts, and can be
-    /// trusted with a new lock.
+    /// Checks, within one `io_timeout`, that every primary answers as one, runs scripts, cannot
+    /// evict keys, and is not recovering from a restart or failover.
     pub fn health_check(&self) -> Result<(), Error> {
         self.engine.health_check()
     }

@@ -93,7 +93,7 @@ impl LockGuard {
 
     /// [`is_held`](Self::is_held) as a `Result`: [`Error::Lost`] says why not.
     pub fn check(&self) -> Result<(), Error> {
-        crate::engine::check(&self.shares)
+        Share::check_all(&self.shares)
     }
 
     /// How long the lock is safe without a further renewal; zero if it is lost. No I/O.
@@ -162,7 +162,8 @@ impl LockGuard {
     }
 
     /// Leaves the lock held for another process to [`adopt`](crate::LockClient::adopt). Nobody
-    /// renews it meanwhile, so the ticket is good for one lease. On an error the lock is released.
+    /// renews it meanwhile, so the ticket is good for one lease, or until an earlier
+    /// [`extend`](Self::extend) ends. On an error the lock is released.
     pub fn into_ticket(mut self) -> Result<Ticket, Error> {
         let shares = self.end();
         let ids = self.engine.hand_over(&shares, self.mode)?;
@@ -214,7 +215,7 @@ impl Drop for LockGuard {
         match self.release(Ending::Release) {
             // A loss is logged when it is found.
             Ok(()) | Err(Error::Lost { .. }) => {}
-            Err(error) => log::warn!("a dropped lock is left to the background: {error}"),
+            Err(error) => note!(Warn, "a dropped lock is left to the background: {error}"),
         }
     }
 }

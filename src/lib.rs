@@ -44,6 +44,7 @@
 //! Through the `log` crate: retries at trace, grants and releases at debug, losses and failovers
 //! at warn.
 
+#[macro_use]
 mod base;
 mod builder;
 mod client;

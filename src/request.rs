@@ -153,7 +153,9 @@ impl LockRequest {
     ///
     /// It waits for a run in progress, and fails with [`Error::Busy`] if that outlasts the wait.
     /// Success is recorded in one step with the release, and only by the lock's owner. After an
-    /// error, a panic, a crash or a lost lock, the next caller runs the work again.
+    /// error from `work`, a panic, a crash or a lost lock, the next caller runs the work again. If
+    /// Redis is unreachable after the work, that is the error, and the record is retried in the
+    /// background.
     ///
     /// ```no_run
     /// # let client = redlatch::LockClient::connect("redis://127.0.0.1")?;

@@ -112,6 +112,23 @@ impl Terms {
         }
     }
 
+    pub fn in_mode(&self, mode: Mode) -> Self {
+        Self {
+            mode,
+            ..self.clone()
+        }
+    }
+
+    /// Whether a guard lasts for as long as it lives, with no deadline of its own.
+    pub fn is_open_ended(&self) -> bool {
+        self.auto_renew && self.max_hold == Duration::MAX
+    }
+
+    /// Whether several guards can use one lease at once.
+    pub fn is_joinable(&self) -> bool {
+        self.mode == Mode::Shared && self.is_open_ended()
+    }
+
     /// How long a grant lasts in Redis: a lease, but not far past `max_hold`.
     pub fn first_span(&self) -> Duration {
         span_covering(self.lease.min(self.max_hold)).min(self.lease)

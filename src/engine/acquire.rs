@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Engine;
-use super::attempt::{Attempt, Entry, Progress};
+use super::attempt::{Attempt, Entrance, Progress};
 use super::budget::Budget;
 use super::release::Debt;
 use crate::base::clock::Moment;
@@ -56,13 +56,7 @@ impl Engine {
     /// Takes all of `names`, which are sorted and distinct, or none.
     pub fn acquire(&self, names: &[impl AsRef<str>], wish: Wish<'_>) -> Result<Vec<Share>, Denial> {
         let start = Moment::now();
-        let budget = Budget::new(start, wish.wait, self.timing.io_timeout);
-        let mut quest = Quest {
-            engine: self,
-            wish,
-            budget,
-            debts: Vec::new(),
-        };
+        let mut quest = Quest::new(self, wish, start);
         let outcome = match names {
             [name] => quest.take_one(name.as_ref()).map(|share| vec![share]),
             _ => quest.take_several(names),
@@ -78,11 +72,21 @@ impl Engine {
     }
 }
 
-impl Quest<'_> {
+impl<'a> Quest<'a> {
+    pub fn new(engine: &'a Engine, wish: Wish<'a>, start: Moment) -> Self {
+        let budget = Budget::new(start, wish.wait, engine.timing.io_timeout);
+        Self {
+            engine,
+            wish,
+            budget,
+            debts: Vec::new(),
+        }
+    }
+
     pub fn take_one(&mut self, name: &str) -> Result<Share, Denial> {
         match self.enter(name)? {
-            Entry::Passed(share) => Ok(share),
-            Entry::Queued(mut attempt) => {
+            Entrance::Passed(share) => Ok(share),
+            Entrance::Queued(mut attempt) => {
                 let outcome = self.wait_for(&mut attempt);
                 self.conclude(attempt);
                 outcome
@@ -111,11 +115,14 @@ impl Quest<'_> {
                         return Err(Error::busy(name, blocker).into());
                     }
                     Progress::Refused(blocker, pause) => {
-                        log::trace!("lock {name:?} is busy, retrying in {pause:?}: {blocker}");
+                        note!(
+                            Trace,
+                            "lock {name:?} is busy, retrying in {pause:?}: {blocker}"
+                        );
                         wait_end.min(Moment::now() + pause)
                     }
                     Progress::Failed(fault) => {
-                        log::trace!("a try for lock {name:?} failed: {}", fault.error);
+                        note!(Trace, "a try for lock {name:?} failed: {}", fault.error);
                         self.budget.retry_at(&fault).ok_or(fault.error)?
                     }
                 },

@@ -18,7 +18,7 @@ use crate::transport::{Call, Fault, Outlook};
 /// A place in Redis lasts 400 ms, and is kept alive by retries.
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) enum Entry<'a> {
+pub(super) enum Entrance<'a> {
     Passed(Share),
     Queued(Attempt<'a>),
 }
@@ -54,7 +54,7 @@ pub(super) enum Progress {
 }
 
 impl Quest<'_> {
-    pub fn enter<'a>(&mut self, name: &'a str) -> Result<Entry<'a>, Error> {
+    pub fn enter<'a>(&mut self, name: &'a str) -> Result<Entrance<'a>, Error> {
         self.check_cancelled(name)?;
         match self
             .engine
@@ -66,9 +66,9 @@ impl Quest<'_> {
             }),
             Arrival::Passed(share) => {
                 self.note_pass(&share);
-                Ok(Entry::Passed(share))
+                Ok(Entrance::Passed(share))
             }
-            Arrival::Queued(signal) => Ok(Entry::Queued(self.attempt(name, signal))),
+            Arrival::Queued(signal) => Ok(Entrance::Queued(self.attempt(name, signal))),
         }
     }
 
@@ -110,7 +110,8 @@ impl Quest<'_> {
 
     fn note_pass(&self, share: &Share) {
         self.engine.counters.passes.add(1);
-        log::debug!(
+        note!(
+            Debug,
             "lock {:?} passed on, token {}",
             share.lease.name,
             share.token()
@@ -182,7 +183,10 @@ impl Quest<'_> {
                 io::ErrorKind::TimedOut,
                 "the grant took longer than its lease",
             );
-            let address = engine.store.transport.name();
+            let address = engine
+                .store
+                .transport
+                .address_of(&engine.store.protocol.key(name));
             let error = Error::Unreachable {
                 address,
                 source: cause.into(),
@@ -193,7 +197,7 @@ impl Quest<'_> {
         engine.renewer.keep(&lease);
         engine.apply(effects, &mut self.debts);
         engine.counters.grants.add(1);
-        log::debug!("lock {name:?} granted, token {token}");
+        note!(Debug, "lock {name:?} granted, token {token}");
         Progress::Granted(Share { lease, pass: 0 })
     }
 

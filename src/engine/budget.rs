@@ -34,7 +34,12 @@ impl Budget {
         Self::new(Moment::now(), Duration::ZERO, io_timeout)
     }
 
-    /// For a step of this call that does not wait: no more than `limit`, and within its deadline.
+    /// For a step of this call that does not wait: one `io_timeout`, and within its deadline.
+    pub fn step(&self) -> Self {
+        self.within(self.io_timeout)
+    }
+
+    /// For a step that must also end within `limit`.
     pub fn within(&self, limit: Duration) -> Self {
         let budget = Self::immediate(limit.min(self.io_timeout));
         Self {

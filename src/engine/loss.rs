@@ -7,8 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::base::signal::{Callback, Event};
-use crate::base::spawn;
 use crate::base::stats::Counters;
+use crate::base::try_spawn;
 use crate::local::Lease;
 
 /// This many callbacks can block before the others have to wait.
@@ -39,7 +39,7 @@ impl Losses {
             return;
         };
         self.counters.lost.add(1);
-        log::warn!("lock {:?} was lost: {reason}", lease.name);
+        note!(Warn, "lock {:?} was lost: {reason}", lease.name);
         events.iter().for_each(|event| self.fire(event));
     }
 
@@ -55,13 +55,14 @@ impl Losses {
         let mut backlog = self.backlog.lock();
         backlog.callbacks.push_back(callback);
         if backlog.workers < MAX_WORKERS {
-            backlog.workers += 1;
-            let backlog = self.backlog.clone();
-            spawn("on-lost", move || {
-                while let Some(callback) = next(&backlog) {
+            let shared = self.backlog.clone();
+            let work = move || {
+                while let Some(callback) = next(&shared) {
                     run_callback(callback);
                 }
-            });
+            };
+            // Without a thread to be had, the callback waits for the next worker.
+            backlog.workers += usize::from(try_spawn("on-lost", work).is_ok());
         }
     }
 }
@@ -75,6 +76,6 @@ fn next(backlog: &Mutex<Backlog>) -> Option<Callback> {
 
 fn run_callback(callback: Callback) {
     if catch_unwind(AssertUnwindSafe(callback)).is_err() {
-        log::warn!("an on_lost callback panicked");
+        note!(Warn, "an on_lost callback panicked");
     }
 }

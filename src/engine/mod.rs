@@ -1,12 +1,20 @@
 //! Takes, keeps and gives back leases. It knows nothing of sockets or key formats.
 //!
-//! `acquire` is the loop, `renew` keeps leases alive, and `release` ends them. All three reach
-//! Redis through `store`, and other threads of this client through `local`.
+//! | Word | Meaning | In |
+//! |---|---|---|
+//! | Quest | One call in progress, with its *wish* and its time *budget*. It runs the loop | `acquire` |
+//! | Attempt | A quest's wait for one name: its place in the line here, and its id in Redis | `attempt` |
+//! | Lease | One grant from Redis. Each guard has a *share* of one for each of its names | `local` |
+//! | Debt | Something in Redis that no guard owns, and that must be released | `release` |
+//!
+//! `several`, `alter`, `handover` and `operate` build the other features from those. `renew` keeps
+//! leases alive and `loss` reports their end. All reach Redis through `store`.
 
 mod acquire;
 mod alter;
 mod attempt;
 mod budget;
+mod handover;
 mod loss;
 mod operate;
 mod release;
@@ -18,7 +26,6 @@ use std::sync::{Arc, Once};
 use std::time::Duration;
 
 pub(crate) use self::acquire::{Denial, Wish};
-pub(crate) use self::alter::check;
 pub(crate) use self::release::Ending;
 use self::renew::Renewer;
 use self::store::Store;

@@ -63,7 +63,11 @@ impl Engine {
         } else {
             Operation::Revoke
         };
-        let outcome = self.store.run(name, holder, operation);
+        let call = self.store.protocol.call(name, holder, operation);
+        let outcome = self
+            .store
+            .insist(&[call], &mut self.store.budget())
+            .remove(0);
         let reply = outcome.reply.map_err(|fault| fault.error)?;
         Ok(!matches!(reply, Reply::Absent) || at_once && outcome.repeated)
     }
@@ -71,10 +75,7 @@ impl Engine {
     pub fn health_check(&self) -> Result<(), Error> {
         let store = &self.store;
         store.retry(&mut store.budget(), |end| {
-            let primaries = store.transport.primaries(end)?;
-            primaries
-                .iter()
-                .try_for_each(|node| node.probe(store.protocol.lease, end))
+            store.transport.probe(store.protocol.lease, end)
         })
     }
 }

@@ -35,11 +35,8 @@ pub(crate) enum Ending {
 impl Engine {
     /// Ends a guard. It is an error if any of its leases was lost, or Redis could not be told.
     pub fn release(&self, shares: &[Share], ending: Ending) -> Result<(), Error> {
-        let outcome = super::check(shares);
-        let mut debts = Vec::new();
-        shares
-            .iter()
-            .for_each(|share| self.leave(share, &mut debts));
+        let outcome = Share::check_all(shares);
+        let debts = self.leave(shares);
         if debts.is_empty() {
             return outcome;
         }
@@ -55,26 +52,36 @@ impl Engine {
     /// Takes a guard's loss event off its leases. A loss that the timer has yet to see fires it.
     pub fn unwatch(&self, shares: &[Share], event: &Arc<Event>) {
         shares.iter().for_each(|share| share.lease.unwatch(event));
-        if super::check(shares).is_err() {
+        if Share::check_all(shares).is_err() {
             self.renewer.losses.fire(event);
         }
     }
 
-    pub(super) fn leave(&self, share: &Share, debts: &mut Vec<Debt>) {
-        let lease = &share.lease;
-        self.renewer.losses.announce(lease);
-        log::debug!("lock {:?} released, token {}", lease.name, share.token());
-        self.apply(
-            self.lines
-                .with(&lease.name, |line| line.leave(lease, Moment::now())),
-            debts,
-        );
+    /// Takes a guard out of its lines. Returns the leases that no other thread takes on.
+    pub(super) fn leave(&self, shares: &[Share]) -> Vec<Debt> {
+        let mut debts = Vec::new();
+        for share @ Share { lease, .. } in shares {
+            self.renewer.losses.announce(lease);
+            note!(
+                Debug,
+                "lock {:?} released, token {}",
+                lease.name,
+                share.token()
+            );
+            let effects = self
+                .lines
+                .with(&lease.name, |line| line.leave(lease, Moment::now()));
+            self.apply(effects, &mut debts);
+        }
+        debts
     }
 
     /// For debts that no caller is waiting to hear about.
     pub(super) fn pay_quietly(&self, debts: Vec<Debt>, budget: Budget) {
-        if let Err(error) = self.pay(debts, Ending::Release, budget) {
-            log::debug!("a release failed: {error}");
+        if !debts.is_empty()
+            && let Err(error) = self.pay(debts, Ending::Release, budget)
+        {
+            note!(Debug, "a release failed: {error}");
         }
     }
 
@@ -151,7 +158,7 @@ impl Debt {
         }
     }
 
-    fn id(&self) -> Id {
+    pub fn id(&self) -> Id {
         match self {
             Self::Lease(lease) => lease.id,
             Self::Stray { id, .. } => *id,

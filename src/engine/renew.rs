@@ -83,10 +83,6 @@ impl Renewer {
         self.schedule.lock().remove(lease.id);
     }
 
-    pub fn is_keeping(&self, lease: &Lease) -> bool {
-        self.schedule.lock().is_keeping(lease.id)
-    }
-
     /// Sends `call` until it is answered, or the entry that it ends has had time to lapse.
     pub fn deliver(&self, id: Id, call: Arc<Call>, lasts: Duration) {
         let now = Moment::now();
@@ -191,7 +187,12 @@ impl Renewer {
         span: Duration,
     ) {
         if let Err(fault) = &reply {
-            log::trace!("a renewal of lock {:?} failed: {}", lease.name, fault.error);
+            note!(
+                Trace,
+                "a renewal of lock {:?} failed: {}",
+                lease.name,
+                fault.error
+            );
         }
         let mut schedule = self.schedule.lock();
         if !schedule.is_keeping(lease.id) {
@@ -199,7 +200,10 @@ impl Renewer {
         }
         let mut pause = Duration::ZERO;
         match reply {
-            Ok(reply) => record_renewal(lease, &reply, asked_at, span),
+            Ok(reply) => {
+                lease.note_renewal(asked_at);
+                record_renewal(lease, &reply, asked_at, span);
+            }
             Err(_) => pause = RETRY_PAUSE.min(lease.terms.lease / 20),
         }
         if lease.remaining().is_ok() {

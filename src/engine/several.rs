@@ -4,12 +4,13 @@
 //! deadlock, and keeping those means that it cannot starve either.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::acquire::{Denial, Quest};
-use super::attempt::{Attempt, Entry, Progress};
+use super::attempt::{Attempt, Entrance, Progress};
 use crate::base::clock::Moment;
+use crate::base::error::Error;
 use crate::local::{Share, Step};
+use crate::protocol::Operation;
 use crate::transport::{Call, Outlook};
 
 impl Quest<'_> {
@@ -17,28 +18,52 @@ impl Quest<'_> {
         let mut held = Vec::with_capacity(names.len());
         let outcome = self.gather(names, &mut held);
         if outcome.is_err() {
-            self.give_back(held.drain(..));
+            self.give_back(&held);
         }
         outcome.map(|()| held)
     }
 
     fn gather(&mut self, names: &[impl AsRef<str>], held: &mut Vec<Share>) -> Result<(), Denial> {
+        let began = Moment::now();
+        // All at first. After a busy name it starts small, or most grants would be given back.
+        let mut reach = names.len();
         while held.len() < names.len() {
-            if names.len() - held.len() > 1 {
-                self.sweep(&names[held.len()..], held)?;
+            let goal = names.len().min(held.len() + reach);
+            if goal - held.len() > 1 {
+                self.sweep(&names[held.len()..goal], held)?;
                 self.pay_debts();
             }
-            if let Some(name) = names.get(held.len()) {
-                held.push(self.take_one(name.as_ref())?);
+            reach = if held.len() == goal { reach * 2 } else { 2 };
+            if held.len() < goal {
+                held.push(self.take_one(names[held.len()].as_ref())?);
             }
             // An earlier name may have lapsed during the wait for a later one.
-            let lapsed = |(at, share): (usize, &Share)| Some((at, share.lease.remaining().err()?));
-            if let Some((at, error)) = held.iter().enumerate().find_map(lapsed) {
-                self.budget.wait_end.left().ok_or(error)?;
-                self.give_back(held.drain(at..));
+            if let Some(at) = held
+                .iter()
+                .position(|share| share.lease.remaining().is_err())
+            {
+                self.give_back(&held.split_off(at));
             }
         }
-        Ok(())
+        Ok(self.refresh(held, began)?)
+    }
+
+    /// Gives the guard its whole term, although some of its names were granted long before.
+    fn refresh(&mut self, held: &[Share], began: Moment) -> Result<(), Error> {
+        let (terms, now) = (self.wish.terms, Moment::now());
+        let span = terms.first_span();
+        if terms.is_open_ended() || now.since(began) < span / 20 {
+            return Ok(());
+        }
+        held.iter()
+            .for_each(|share| share.lease.restart_max_hold(now));
+        self.engine.alter(
+            held,
+            terms.mode,
+            Operation::Renew(span),
+            span,
+            &mut self.budget.step(),
+        )
     }
 
     /// Tries `names` in one round trip, and keeps those before the first that is not to be had.
@@ -51,8 +76,8 @@ impl Quest<'_> {
                 break;
             };
             match entry {
-                Entry::Passed(share) => passed.push(Some(share)),
-                Entry::Queued(mut attempt) => match self.poll(&mut attempt, false, now) {
+                Entrance::Passed(share) => passed.push(Some(share)),
+                Entrance::Queued(mut attempt) => match self.poll(&mut attempt, false, now) {
                     Step::Take(share) => passed.push(Some(share)),
                     Step::Ask { .. } => {
                         let call = self.call(&mut attempt, false);
@@ -72,7 +97,7 @@ impl Quest<'_> {
             .into_iter()
             .map(|share| share.or_else(|| granted.next()?));
         held.extend(won.by_ref().map_while(|share| share));
-        self.give_back(won.flatten());
+        self.give_back(&won.flatten().collect::<Vec<_>>());
         outcome
     }
 
@@ -83,10 +108,7 @@ impl Quest<'_> {
         asks: Vec<(Attempt<'_>, Arc<Call>)>,
     ) -> (Vec<Option<Share>>, Result<(), Denial>) {
         let (attempts, calls): (Vec<_>, Vec<_>) = asks.into_iter().unzip();
-        let tries = self
-            .engine
-            .store
-            .insist(&calls, &mut self.budget.within(Duration::MAX));
+        let tries = self.engine.store.insist(&calls, &mut self.budget.step());
         let (mut won, mut outcome) = (Vec::with_capacity(calls.len()), Ok(()));
         for (mut attempt, tried) in attempts.into_iter().zip(tries) {
             attempt.doubt(tried.repeated);
@@ -108,7 +130,7 @@ impl Quest<'_> {
         (won, outcome)
     }
 
-    pub fn give_back(&mut self, shares: impl Iterator<Item = Share>) {
-        shares.for_each(|share| self.engine.leave(&share, &mut self.debts));
+    pub fn give_back(&mut self, shares: &[Share]) {
+        self.debts.extend(self.engine.leave(shares));
     }
 }

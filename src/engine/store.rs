@@ -7,8 +7,7 @@ use std::time::Duration;
 use super::budget::Budget;
 use crate::base::clock::Moment;
 use crate::base::error::Error;
-use crate::base::id::Id;
-use crate::protocol::{Operation, Protocol, Reply};
+use crate::protocol::{Protocol, Reply};
 use crate::transport::{Answer, Call, Fault, Transport};
 
 pub(super) struct Store {
@@ -79,12 +78,6 @@ impl Store {
                 };
             }
         }
-    }
-
-    /// One operation, within one `io_timeout`.
-    pub fn run(&self, name: &str, id: Id, operation: Operation<'_>) -> Outcome {
-        let call = self.protocol.call(name, id, operation);
-        self.insist(&[call], &mut self.budget()).remove(0)
     }
 
     /// Repeats a command that names no key, for as long as `budget` allows.

@@ -25,6 +25,8 @@ pub(crate) struct Lease {
 struct State {
     /// Redis keeps the entry at least this long.
     valid_until: Moment,
+    /// When the grant or the last automatic renewal was asked for.
+    renewed_at: Moment,
     /// When the present guard's `max_hold` ends.
     limit: Moment,
     /// Set once. The clock is read under the same mutex, so a late renewal cannot undo a loss
@@ -44,6 +46,13 @@ pub(crate) struct Share {
 }
 
 impl Share {
+    /// Fails if any lease of a guard is lost.
+    pub fn check_all(shares: &[Self]) -> Result<(), Error> {
+        shares
+            .iter()
+            .try_for_each(|share| share.lease.remaining().map(drop))
+    }
+
     pub fn token(&self) -> i64 {
         self.lease.first_token + i64::from(self.pass)
     }
@@ -76,6 +85,7 @@ impl Lease {
             granted_at,
             state: Mutex::new(State {
                 valid_until: asked_at + trusted(terms.first_span()),
+                renewed_at: asked_at,
                 limit: granted_at + terms.max_hold,
                 lost: None,
                 announced: false,
@@ -103,17 +113,24 @@ impl Lease {
         self.state.lock().limit
     }
 
-    pub(super) fn restart_max_hold(&self, now: Moment) {
+    pub fn restart_max_hold(&self, now: Moment) {
         if self.terms.max_hold != Duration::MAX {
-            self.state.lock().limit = now + self.terms.max_hold;
+            let mut state = self.state.lock();
+            if state.remaining().is_ok() {
+                state.limit = now + self.terms.max_hold;
+            }
         }
     }
 
-    /// When to renew it, if ever: with two thirds of a lease left, there is time to retry.
+    /// When to renew it, if ever. Two thirds of a lease leave time to retry. An extension does
+    /// not put it off, because a renewal is also how a holder learns that it is gone.
     pub fn renewal_due(&self) -> Option<Moment> {
-        let state = self.state.lock();
-        let wanted = self.terms.auto_renew && state.valid_until < state.limit;
-        wanted.then(|| state.valid_until - self.terms.lease * 2 / 3)
+        let due = || self.state.lock().renewed_at + self.terms.first_span() / 3;
+        self.terms.auto_renew.then(due)
+    }
+
+    pub fn note_renewal(&self, asked_at: Moment) {
+        self.state.lock().renewed_at = asked_at;
     }
 
     /// How much to ask for, so that the entry does not outlive `max_hold` by much.

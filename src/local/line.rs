@@ -15,15 +15,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hold::Hold;
 use super::lease::{Lease, Share};
 use crate::base::clock::Moment;
 use crate::base::error::LossReason;
 use crate::base::info::Holder;
 use crate::base::signal::Signal;
 use crate::base::terms::{Mode, Terms};
-use crate::protocol::PASSES_PER_GRANT;
 
-const SLICES_PER_TURN: u32 = 20;
 /// While a running thread keeps retaking the lease, the heir looks this often whether it has
 /// stopped, which is far cheaper than being woken by each release.
 const WATCH_INTERVAL: Duration = Duration::from_micros(100);
@@ -32,20 +31,6 @@ const WATCH_INTERVAL: Duration = Duration::from_micros(100);
 pub(crate) struct Line {
     holds: Vec<Hold>,
     waiters: VecDeque<Waiter>,
-}
-
-struct Hold {
-    lease: Arc<Lease>,
-    /// The lease's own, unless it was downgraded.
-    mode: Mode,
-    /// Zero while parked; more than one only for readers.
-    guards: u32,
-    passes: u16,
-    turn_end: Moment,
-    slice: Duration,
-    slice_end: Moment,
-    /// Whether a running thread has retaken it since an heir last looked.
-    retaken: bool,
 }
 
 struct Waiter {
@@ -96,32 +81,6 @@ enum Choice {
     Sleep,
 }
 
-impl Hold {
-    fn is_open(&self, now: Moment) -> bool {
-        now < self.turn_end && self.passes < PASSES_PER_GRANT - 1
-    }
-
-    fn suits(&self, terms: &Arc<Terms>, now: Moment) -> bool {
-        self.lease.terms == *terms && self.lease.is_valid_at(now)
-    }
-
-    fn is_joinable(&self, now: Moment) -> bool {
-        self.mode == Mode::Shared && self.guards > 0 && self.is_open(now)
-    }
-
-    fn pass(&mut self, now: Moment) -> Share {
-        if self.guards == 0 {
-            self.lease.restart_max_hold(now);
-        }
-        self.guards += 1;
-        self.passes += 1;
-        Share {
-            lease: self.lease.clone(),
-            pass: self.passes,
-        }
-    }
-}
-
 impl Line {
     pub(super) fn is_idle(&self) -> bool {
         self.holds.is_empty() && self.waiters.is_empty()
@@ -166,14 +125,16 @@ impl Line {
     /// of its own, so that an outage does not read as busy.
     pub fn poll(&mut self, me: &Arc<Signal>, last: bool, now: Moment) -> (Step, Effects) {
         let at = self.position(me);
+        let knows_too_little = self.waiters[at].asking || self.waiters[at].terms.remember.is_some();
         let step = match self.choose(at, now) {
             Choice::Take(index) => {
                 let hold = &mut self.holds[index];
-                hold.slice_end = hold.turn_end.min(now + hold.slice);
+                hold.begin_slice(now);
                 self.waiters.remove(at);
                 Step::Take(hold.pass(now))
             }
-            _ if last && !self.waiters[at].asking && self.is_blocked(at, 0, now) => {
+            // Only Redis knows whether a run is done, or can take back a place.
+            _ if last && !knows_too_little && self.is_blocked(at, 0, now) => {
                 let valid = self.holds.iter().find(|hold| hold.lease.is_valid_at(now));
                 match valid {
                     Some(hold) => Step::Busy(Box::new(hold.lease.describe(hold.mode, now))),
@@ -228,15 +189,8 @@ impl Line {
         self.waiters.remove(self.position(me));
         let terms = &lease.terms;
         // A reader that met nobody keeps its entry to itself, and so can be told from others.
-        let private =
-            terms.remember.is_some() || terms.mode == Mode::Shared && self.waiters.is_empty();
-        let turn = if private {
-            Duration::ZERO
-        } else {
-            turn.min(terms.first_span() / 10)
-        };
-        let slice = turn / SLICES_PER_TURN;
-
+        let lone_reader = terms.mode == Mode::Shared && self.waiters.is_empty();
+        let turn = if lone_reader { Duration::ZERO } else { turn };
         let mut lost = Vec::new();
         for hold in &mut self.holds {
             if hold.mode == Mode::Exclusive || terms.mode == Mode::Exclusive {
@@ -248,16 +202,7 @@ impl Line {
         if self.holds.is_empty() {
             self.holds.reserve_exact(1);
         }
-        self.holds.push(Hold {
-            lease: lease.clone(),
-            mode: terms.mode,
-            guards: 1,
-            passes: 0,
-            turn_end: now + turn,
-            slice,
-            slice_end: now + slice,
-            retaken: false,
-        });
+        self.holds.push(Hold::new(lease, turn, now));
         Effects {
             lost,
             ..self.settle(now)
@@ -299,6 +244,16 @@ impl Line {
         head.map(|head| head.signal.clone())
     }
 
+    /// The first row that applies:
+    ///
+    /// | The waiter | Choice |
+    /// |---|---|
+    /// | is asking Redis already | `Ask` |
+    /// | is behind the heir | `Sleep` |
+    /// | finds a lease on its terms parked, or open to more readers | `Take` |
+    /// | is blocked here by a lease on its terms whose turn is still on | `Await` |
+    /// | is the head, or seems to fit beside those ahead and needs an entry of its own | `Ask` |
+    /// | otherwise | `Sleep` |
     fn choose(&self, at: usize, now: Moment) -> Choice {
         let me = &self.waiters[at];
         let ahead = || self.waiters.range(..at);
@@ -327,7 +282,7 @@ impl Line {
         if blocked && let Some(index) = find(&|hold| hold.is_open(now)) {
             return Choice::Await(index);
         }
-        let will_share = me.terms.mode == Mode::Shared && in_order;
+        let will_share = me.terms.is_joinable() && in_order;
         let hopeful = !blocked && !will_share && !ahead().chain([me]).any(|waiter| waiter.refused);
         if at == 0 || hopeful {
             Choice::Ask

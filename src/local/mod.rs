@@ -1,5 +1,6 @@
 //! What this client holds and who in it is waiting. No I/O: it returns what the caller must do.
 
+mod hold;
 mod lease;
 mod line;
 

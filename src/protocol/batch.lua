@@ -1,5 +1,6 @@
 
--- Runs the calls that common.lua did not serve. One name's error is only that name's reply.
+-- Runs the calls that common.lua did not serve: it leaves those in `missed`, and `index` just past
+-- the last call. One name's error is only that name's reply.
 
 local replies, locks, keys = {}, {}, {}
 
@@ -12,11 +13,11 @@ end
 
 -- Tells the waiters that can now enter. The user may have no right to publish.
 local function hint(key, lock)
-  local load = lock.waiters[1] and held(lock)
+  local load, room = lock.waiters[1] and held(lock), WHOLE
   for _, waiter in ipairs(lock.waiters) do
     local weight, capacity = demand(claim_of(waiter))
-    load = load + weight
-    if load > capacity then return end
+    load, room = load + weight, math.min(room, capacity)
+    if load > room then return end
     try('PUBLISH', 'redlatch:' .. sub(waiter, 7, 22), key)
   end
 end

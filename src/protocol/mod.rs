@@ -43,7 +43,7 @@ pub(crate) enum Operation<'a> {
     /// Give up the hold, and record the work as done.
     Finish(&'a Terms),
     /// Change an exclusive hold to these shared terms.
-    Share(&'a Terms),
+    Downgrade(&'a Terms),
     /// Take over the hold of `from`.
     Transfer {
         terms: &'a Terms,
@@ -85,7 +85,7 @@ impl Protocol {
 
     pub fn call(&self, name: &str, id: Id, operation: Operation<'_>) -> Arc<Call> {
         let mut call = Call {
-            key: [&self.prefix, name].concat(),
+            key: self.key(name),
             args: Cmd::with_capacity(5, 128),
             companion: false,
             settled_for: None,
@@ -99,13 +99,15 @@ impl Protocol {
                 queue,
                 ticket,
             } => {
-                let once = terms.remember.is_some();
-                let words = [
-                    (queue, "queue "),
-                    (once, "once "),
-                    (self.recover_stale_keys, "stale "),
-                ];
-                options.extend(words.iter().filter(|(set, _)| *set).map(|(_, word)| *word));
+                options.push_str(if queue { "queue " } else { "" });
+                options.push_str(if terms.remember.is_some() {
+                    "once "
+                } else {
+                    ""
+                });
+                if self.recover_stale_keys {
+                    let _ = write!(options, "stale={} ", terms.lease.as_millis());
+                }
                 if let Some(ticket @ 1..) = ticket {
                     let _ = write!(options, "{ticket:016}");
                 }
@@ -135,7 +137,7 @@ impl Protocol {
                 ("renew", span, None)
             }
             Operation::Finish(terms) => ("finish", terms.remember.unwrap_or_default(), Some(terms)),
-            Operation::Share(terms) => ("share", Duration::ZERO, Some(terms)),
+            Operation::Downgrade(terms) => ("downgrade", Duration::ZERO, Some(terms)),
             Operation::Free => ("free", Duration::ZERO, None),
             Operation::Revoke => ("revoke", Duration::ZERO, None),
             Operation::Inspect => ("inspect", Duration::ZERO, None),
@@ -175,6 +177,10 @@ impl Protocol {
             .arg("COUNT")
             .arg(1000)
             .take()
+    }
+
+    pub fn key(&self, name: &str) -> String {
+        [&self.prefix, name].concat()
     }
 
     /// The name whose key this is, if it is one.

@@ -80,7 +80,7 @@ impl Model {
             (_, Some(at)) => {
                 match operation {
                     Operation::Revoke => self.holders[at].revoked = true,
-                    Operation::Share(terms) => self.holders[at].mode = terms.mode,
+                    Operation::Downgrade(terms) => self.holders[at].mode = terms.mode,
                     _ => {}
                 }
                 Expected::Applied
@@ -106,8 +106,10 @@ impl Model {
         let room = match terms.mode {
             Mode::Exclusive => others.is_empty(),
             Mode::Shared => others.iter().all(|mode| *mode == Mode::Shared),
-            Mode::Permits { count, limit } => {
-                others.iter().map(permits).sum::<u32>() + count <= limit
+            Mode::Permits { count, .. } => {
+                let total = others.iter().map(permits).sum::<u32>() + count;
+                let mut entering = others[self.holders.len()..].iter().chain([&terms.mode]);
+                entering.all(|mode| matches!(mode, Mode::Permits { limit, .. } if total <= *limit))
             }
         };
         let expected = if terms.remember.is_some() && self.done_by.is_some() {
@@ -236,7 +238,7 @@ impl Run {
                 8 => Operation::Renew(HOUR),
                 9 => Operation::Revoke,
                 10 if terms.remember.is_some() => Operation::Finish(terms),
-                11 if terms.mode == Mode::Exclusive => Operation::Share(&shared),
+                11 if terms.mode == Mode::Exclusive => Operation::Downgrade(&shared),
                 12 if !waiting => Operation::Transfer {
                     terms,
                     from,

@@ -34,13 +34,15 @@ local function is_revoked(lock, at)
   return byte(lock.holders[at], 2) == REVOKED
 end
 
--- Options: "queue" keeps a place if refused, "once" heeds a done mark, "stale" takes over what a
--- SETNX-then-EXPIRE lock left behind, and a number at the end is the ticket of an earlier refusal.
+-- Options: "queue" keeps a place if refused, "once" heeds a done mark, "stale=<ms>" takes over
+-- what a SETNX-then-EXPIRE lock left behind that long ago, and 16 digits at the end are the ticket
+-- of an earlier refusal.
 function verbs.lock(lock, id, span, claim, options, key)
   if lock.foreign then
     local value, time_left = lock.foreign, call('PTTL', key)
-    if not (time_left == -1 and find(options, 'stale', 1, true) and value ~= true and #value == 13
-      and find(value, '^%d+$') and now - value > span) then
+    local stale_age = time_left == -1 and string.match(options, 'stale=(%d+)')
+    if not (stale_age and value ~= true and #value == 13 and find(value, '^%d+$')
+      and now - value > stale_age + 0) then
       return { 'foreign', time_left }
     end
   end
@@ -65,11 +67,13 @@ function verbs.lock(lock, id, span, claim, options, key)
     ticket = math.max(micros, ahead > 0 and stamp_of(waiters[ahead]) or 0)
   end
 
-  -- Those ahead count as if they held it, so nobody overtakes a waiter that it would delay.
+  -- Those ahead count as if they held it, limits included, so that nobody overtakes a waiter
+  -- that it would delay.
   local load = held(lock) + weight
   for i = 1, ahead do
     if load > capacity then break end
-    load = load + demand(claim_of(waiters[i]))
+    local their_weight, their_capacity = demand(claim_of(waiters[i]))
+    load, capacity = load + their_weight, math.min(capacity, their_capacity)
   end
   local fits = load <= capacity and not mine
   if fits and #holders + ahead < MAX_HOLDERS then
@@ -129,7 +133,7 @@ end
 
 function verbs.renew(lock, id, span) return amend(lock, id, span) end
 function verbs.revoke(lock, id) return amend(lock, id, 0, nil, 'revoked') end
-function verbs.share(lock, id, _, claim) return amend(lock, id, 0, claim) end
+function verbs.downgrade(lock, id, _, claim) return amend(lock, id, 0, claim) end
 
 -- Gives the hold of the id `from` to `id`, with a new token. A copy leaves `from` holding too.
 function verbs.move(lock, id, span, claim, from, _, copy)

@@ -22,6 +22,7 @@ struct Command {
 }
 
 struct Batch<'a> {
+    server: &'a Server,
     context: &'a Context,
     link: &'a mut Link,
     calls: &'a [Arc<Call>],
@@ -37,16 +38,27 @@ pub(super) fn exchange(
     calls: &[Arc<Call>],
     deadline: Moment,
 ) -> Vec<Answer> {
-    let refuse = |call: &Arc<Call>| server.check_settled(link, call.settled_for?).err().map(Err);
+    // The policy may have been mended since it was read.
+    let grants = || calls.iter().any(|call| call.settled_for.is_some());
+    if server.eviction_policy().is_some()
+        && grants()
+        && let Err(fault) = server.look_over(&mut link.connection)
+    {
+        return vec![Err(fault.before_connecting()); calls.len()];
+    }
     let mut batch = Batch {
+        server,
         context: &server.context,
-        answers: calls.iter().map(refuse).collect(),
+        answers: calls
+            .iter()
+            .map(|call| server.admit(call).err().map(Err))
+            .collect(),
         link,
         calls,
         by_slot: false,
     };
     let failure = batch.run().err();
-    if batch.context.min_replicas > 0 {
+    if batch.context.policy.min_replicas > 0 {
         batch.await_replicas(deadline, failure.as_ref());
     }
     let unanswered = || {
@@ -83,7 +95,7 @@ impl Batch<'_> {
                     self.link.connection.receive()?;
                 }
                 let reply = self.link.connection.receive()?;
-                self.absorb(command, reply, &mut again);
+                self.record(command, reply, &mut again);
             }
             commands = again;
         }
@@ -126,7 +138,7 @@ impl Batch<'_> {
     }
 
     /// Records the reply to `command`, or adds to `again` a form of it that can succeed.
-    fn absorb(&mut self, command: Command, reply: Value, again: &mut Vec<Command>) {
+    fn record(&mut self, command: Command, reply: Value, again: &mut Vec<Command>) {
         let fault = match reply {
             Value::Array(replies) if replies.len() == command.calls.len() => {
                 for (at, reply) in command.calls.into_iter().zip(replies) {
@@ -171,7 +183,9 @@ impl Batch<'_> {
 
     fn refused(&mut self, error: redis::ServerError) -> Fault {
         // The address may lead to the new primary by now, but these sockets never will.
-        self.link.connection.broken |= code(&error) == "READONLY";
+        if code(&error) == "READONLY" {
+            self.server.retire(self.link);
+        }
         Fault::refused(error)
     }
 
@@ -192,7 +206,7 @@ impl Batch<'_> {
     }
 
     fn wait(&mut self, deadline: Moment) -> Result<(), Fault> {
-        let required = self.context.min_replicas;
+        let required = self.context.policy.min_replicas;
         // The rest of the batch waits too, and the caller needs time to undo. Zero means for ever.
         let patience = (deadline.since(Moment::now()) / 2)
             .min(self.context.dialer.io_timeout / 4)

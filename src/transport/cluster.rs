@@ -8,7 +8,7 @@ use std::time::Duration;
 use redis::{Value, cmd};
 
 use super::connection::{Connection, Dialer, convert};
-use super::fault::{Fault, Outlook};
+use super::fault::Fault;
 use super::routes::Routes;
 use super::target::Address;
 use crate::base::clock::Moment;
@@ -37,7 +37,7 @@ pub(super) fn watch(routes: &Arc<Routes>, seeds: Vec<Address>) {
                 routes.upgrade().filter(|routes| !routes.is_discovered()),
                 layout,
             ) {
-                (Some(routes), Ok(layout)) => routes.install(layout.ranges),
+                (Some(routes), Ok(layout)) => routes.install(layout.ranges, Moment::NEVER),
                 (Some(routes), Err(fault)) => routes.report(&seed, fault),
                 (None, _) => {}
             }
@@ -62,7 +62,7 @@ fn refresh(routes: &Weak<Routes>, dialer: &Dialer, seeds: &[Address]) {
             };
             match layout {
                 Ok(layout) => {
-                    routes.install(layout.ranges);
+                    routes.install(layout.ranges, Moment::NEVER);
                     members = layout.members;
                     let unlisted: Vec<_> = seeds.iter().filter(|s| !members.contains(s)).collect();
                     members.extend(unlisted.into_iter().cloned());
@@ -81,16 +81,13 @@ fn refresh(routes: &Weak<Routes>, dialer: &Dialer, seeds: &[Address]) {
 }
 
 fn fetch(dialer: &Dialer, from: &Address, kept: &mut Option<Connection>) -> Result<Layout, Fault> {
-    let connection = kept.take().map_or_else(|| dialer.dial(from), Ok)?;
-    let connection = kept.insert(connection);
-    connection.set_deadline(dialer.deadline());
+    let connection = dialer.redial(from, kept)?;
     // A node that is cut off from the others still answers, from a view that never changes.
     let state: String = connection.query(cmd("CLUSTER").arg("INFO"))?;
     let rows: Vec<Vec<Value>> = connection.query(cmd("CLUSTER").arg("SLOTS"))?;
     if rows.is_empty() || !state.contains("cluster_state:ok") {
         let cause = format!("the node at {from} sees no working cluster");
-        let source = redis::make_extension_error("CLUSTERDOWN".into(), Some(cause));
-        return Err(Fault::new(Error::Refused { source }, Outlook::Slow));
+        return Err(Fault::unfit("CLUSTERDOWN", &cause));
     }
     let (mut ranges, mut members) = (Vec::new(), Vec::new());
     for row in rows {

@@ -29,11 +29,28 @@ impl Dialer {
     }
 
     pub(super) fn dial(&self, address: &Address) -> Result<Connection, Fault> {
-        self.dial_by(address, Moment::NEVER)
+        self.dial_within(address, self.io_timeout)
     }
 
-    /// Connects by `deadline` and within one `io_timeout`, and leaves that limit on the connection.
-    pub(super) fn dial_by(&self, address: &Address, deadline: Moment) -> Result<Connection, Fault> {
+    /// The connection in `kept`, or a new one, with a fresh `io_timeout` on it.
+    pub(super) fn redial<'a>(
+        &self,
+        address: &Address,
+        kept: &'a mut Option<Connection>,
+    ) -> Result<&'a mut Connection, Fault> {
+        let mut connection = kept.take().map_or_else(|| self.dial(address), Ok)?;
+        connection.set_deadline(self.deadline());
+        Ok(kept.insert(connection))
+    }
+
+    /// Leaves the rest of `patience`, up to one `io_timeout`, as the connection's deadline. It
+    /// counts from when the credentials and the host's address are known: those waits cannot be
+    /// cut short, so callers' threads never run this.
+    pub(super) fn dial_within(
+        &self,
+        address: &Address,
+        patience: Duration,
+    ) -> Result<Connection, Fault> {
         let failed = |cause: io::Error| {
             // rustls reports a certificate that it rejects as invalid data.
             let outlook = match cause.kind() {
@@ -46,7 +63,7 @@ impl Dialer {
         let credentials = credentials.transpose().map_err(failed)?;
         let mut connection = Connection {
             stream: self
-                .open(address, deadline.min(self.deadline()))
+                .open(address, patience.min(self.io_timeout))
                 .map_err(failed)?,
             parser: Parser::new(),
             address: address.clone(),
@@ -61,8 +78,8 @@ impl Dialer {
         Ok(connection)
     }
 
-    fn open(&self, address: &Address, deadline: Moment) -> io::Result<Box<dyn Stream>> {
-        let socket = Socket::connect(address, deadline)?;
+    fn open(&self, address: &Address, patience: Duration) -> io::Result<Box<dyn Stream>> {
+        let socket = Socket::connect(address, patience)?;
         #[cfg(feature = "tls")]
         if let (Some(config), Address::Tcp(host, _)) = (&self.tls, address) {
             return super::tls::handshake(config, host, socket);
@@ -75,7 +92,7 @@ pub(super) struct Connection {
     stream: Box<dyn Stream>,
     parser: Parser,
     pub address: Address,
-    /// After any I/O error a late reply could be taken for the next one, so this is final.
+    /// Set by any I/O error, after which a late reply could be taken for the next one.
     pub broken: bool,
 }
 
@@ -133,23 +150,19 @@ impl Connection {
             Value::ServerError(reply) => reply,
             _ => return Ok(()),
         };
-        let text = reply.details().unwrap_or_default();
-        let cause = if text.starts_with("unknown command") {
+        let text = reply.details().unwrap_or_default().to_owned();
+        let outlook = Fault::refused(reply).outlook;
+        let cause = if outlook != Outlook::Lasting {
+            "the server takes no logins now"
+        } else if text.starts_with("unknown command") {
             "the server does not know the AUTH command"
         } else if text.contains("without any password configured") {
             "a password was given, but the server has none"
         } else {
             "wrong user name or password"
         };
-        let mut fault = Fault::refused(reply);
-        if fault.outlook == Outlook::Lasting {
-            let source = (redis::ErrorKind::AuthenticationFailed, cause).into();
-            fault.error = Error::Refused { source };
-        } else {
-            let source = (redis::ErrorKind::Client, "the server takes no logins now").into();
-            fault.error = Error::Refused { source };
-        }
-        Err(fault)
+        let source = (redis::ErrorKind::AuthenticationFailed, cause).into();
+        Err(Fault::new(Error::Refused { source }, outlook))
     }
 }
 

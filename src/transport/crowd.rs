@@ -14,7 +14,7 @@ const MAX_YIELDS: u32 = 16;
 /// A yield that takes longer has lost the core to other work.
 const LONGEST_YIELD: Duration = Duration::from_micros(1500);
 
-pub(crate) struct Crowd {
+pub(super) struct Crowd {
     /// Callers that have been answered but have not run since. Most will be back at once.
     waking: AtomicUsize,
     spin: Spin,
@@ -28,20 +28,20 @@ impl Crowd {
         }
     }
 
-    pub(super) fn waking(&self) -> usize {
+    pub fn waking(&self) -> usize {
         self.waking.load(Ordering::Relaxed)
     }
 
-    pub(super) fn note_answered(&self) {
+    pub fn note_answered(&self) {
         self.waking.fetch_add(1, Ordering::Relaxed);
     }
 
-    pub(super) fn note_awake(&self) {
+    pub fn note_awake(&self) {
         self.waking.fetch_sub(1, Ordering::Relaxed);
     }
 
     /// With many callers and a near server, taking turns on a core is cheaper than sleeping.
-    pub(super) fn yield_briefly(&self, signal: &Signal) {
+    pub fn yield_briefly(&self, signal: &Signal) {
         if !self.spin.is_worthwhile() {
             return;
         }
@@ -59,7 +59,7 @@ impl Crowd {
     /// Lets waking callers come back and join a round trip, until it has its part of all that
     /// are about. `count` gives the callers gathered so far, and those on the wire. A lone thread
     /// never finds anyone waking.
-    pub(super) fn linger(&self, count: impl Fn() -> (usize, usize)) {
+    pub fn linger(&self, count: impl Fn() -> (usize, usize)) {
         let mut began = None;
         while let waking @ 1.. = self.waking() {
             let (gathered, in_flight) = count();

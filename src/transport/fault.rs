@@ -40,6 +40,17 @@ impl Fault {
         self
     }
 
+    /// The same fault, for a call that found no connection because of it.
+    pub(super) fn before_connecting(self) -> Self {
+        Self::new(self.error, self.outlook.max(Outlook::Slow))
+    }
+
+    /// A server that says, in effect, the error `code`.
+    pub(super) fn unfit(code: &str, cause: &str) -> Self {
+        let source = redis::make_extension_error(code.into(), Some(cause.into()));
+        Self::new(Error::Refused { source }, Outlook::Slow)
+    }
+
     pub(super) fn unreachable(
         at: &Address,
         cause: impl Into<RedisError>,

@@ -37,11 +37,11 @@ struct State {
 
 struct Caller {
     calls: Vec<Arc<Call>>,
-    progress: Mutex<Progress>,
+    delivery: Mutex<Delivery>,
     signal: Signal,
 }
 
-enum Progress {
+enum Delivery {
     Waiting,
     Answered(Vec<Answer>),
     Left,
@@ -64,7 +64,7 @@ impl Gate {
         }
         let me = Arc::new(Caller {
             calls: calls.to_vec(),
-            progress: Mutex::new(Progress::Waiting),
+            delivery: Mutex::new(Delivery::Waiting),
             signal: Signal::new(),
         });
         state.queue.push_back(me.clone());
@@ -99,7 +99,7 @@ impl Gate {
     }
 
     fn has_vacancy(&self, state: &State) -> bool {
-        !state.gathering && state.senders < self.pool.server.context.pool_size
+        !state.gathering && state.senders < self.pool.server.context.policy.pool_size
     }
 
     /// Wakes the longest waiter if it can become a sender.
@@ -183,22 +183,22 @@ impl Gate {
     }
 
     fn deliver(&self, caller: &Caller, answers: Vec<Answer>) {
-        let mut progress = caller.progress.lock();
-        if matches!(*progress, Progress::Waiting) {
+        let mut delivery = caller.delivery.lock();
+        if matches!(*delivery, Delivery::Waiting) {
             self.crowd().note_answered();
-            *progress = Progress::Answered(answers);
-            drop(progress);
+            *delivery = Delivery::Answered(answers);
+            drop(delivery);
             caller.signal.raise();
         }
     }
 
     fn collect(&self, me: &Caller, leaving: bool) -> Option<Vec<Answer>> {
         let next = if leaving {
-            Progress::Left
+            Delivery::Left
         } else {
-            Progress::Waiting
+            Delivery::Waiting
         };
-        let Progress::Answered(answers) = mem::replace(&mut *me.progress.lock(), next) else {
+        let Delivery::Answered(answers) = mem::replace(&mut *me.delivery.lock(), next) else {
             return None;
         };
         self.crowd().note_awake();

@@ -1,7 +1,8 @@
 //! A thread and a connection for one server's background calls.
 
 use std::sync::Arc;
-use std::sync::mpsc::{self, Receiver, Sender};
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use super::batch::{self, CALLS_PER_SCRIPT};
@@ -9,6 +10,12 @@ use super::pool::Pool;
 use super::{Answer, Call};
 use crate::base::clock::Moment;
 use crate::base::spawn;
+
+/// A lost reply holds up the calls behind it for this long, if the server is usually quicker.
+const LEAST_PATIENCE: Duration = Duration::from_millis(100);
+/// How often to look at a server that callers leave alone, and at one that does not answer.
+const IDLE_LOOK: Duration = Duration::from_secs(10);
+const MISSING_LOOK: Duration = Duration::from_millis(200);
 
 pub(super) type Completion = Box<dyn FnOnce(Answer) + Send>;
 
@@ -21,10 +28,24 @@ struct Errand {
 /// The thread ends when this is dropped.
 pub(super) struct Lane(Sender<Errand>);
 
+struct Runner {
+    pool: Pool,
+    errands: Receiver<Errand>,
+    /// Doubles the patience for each recent round trip that ran out of it.
+    setbacks: u32,
+}
+
 impl Lane {
     pub fn start(pool: Pool) -> Self {
         let (sender, errands) = mpsc::channel();
-        spawn("renew", move || run(&pool, &errands));
+        spawn("renew", move || {
+            Runner {
+                pool,
+                errands,
+                setbacks: 0,
+            }
+            .run()
+        });
         Self(sender)
     }
 
@@ -38,31 +59,66 @@ impl Lane {
     }
 }
 
-fn run(pool: &Pool, errands: &Receiver<Errand>) {
-    while let Ok(first) = errands.recv() {
-        let mut timeout = first.timeout;
-        let mut taken = vec![first];
-        for errand in errands.try_iter().take(CALLS_PER_SCRIPT - 1) {
-            timeout = timeout.min(errand.timeout);
-            taken.push(errand);
+impl Runner {
+    fn run(mut self) {
+        let mut quiet = MISSING_LOOK;
+        loop {
+            match self.errands.recv_timeout(quiet) {
+                Ok(first) => self.send(first),
+                Err(RecvTimeoutError::Timeout) if self.keep_in_touch() => quiet = IDLE_LOOK,
+                Err(RecvTimeoutError::Timeout) => quiet = MISSING_LOOK,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
         }
+    }
+
+    /// A restart is noticed only by comparison, and its pause runs from then. So a server is met
+    /// before it is needed, and looked at while the client is idle.
+    fn keep_in_touch(&self) -> bool {
+        let server = &self.pool.server;
+        if !server.heard.load(Ordering::Relaxed) {
+            let deadline = Moment::now() + self.patience();
+            let _ = self
+                .pool
+                .with_link(deadline, |link| server.look_over(&mut link.connection));
+        }
+        server.heard.swap(false, Ordering::Relaxed)
+    }
+
+    fn patience(&self) -> Duration {
+        let server = &self.pool.server;
+        let usual = server.ample_time().max(LEAST_PATIENCE);
+        (usual * (1 << self.setbacks)).min(server.context.dialer.io_timeout)
+    }
+
+    fn send(&mut self, first: Errand) {
+        let mut taken = vec![first];
+        taken.extend(self.errands.try_iter().take(CALLS_PER_SCRIPT - 1));
         let calls: Vec<_> = taken.iter().map(|errand| errand.call.clone()).collect();
-        let deadline = Moment::now() + timeout;
-        match pool.with_link(deadline, |link| {
-            batch::exchange(&pool.server, link, &calls, deadline)
-        }) {
-            Ok(answers) => {
-                for (errand, answer) in taken.into_iter().zip(answers) {
-                    (errand.then)(answer);
-                }
-            }
+        let wanted = taken
+            .iter()
+            .map(|errand| errand.timeout)
+            .max()
+            .unwrap_or_default();
+        let (server, patience) = (&self.pool.server, self.patience());
+        let deadline = Moment::now() + wanted.min(patience);
+        let answers = self.pool.with_link(deadline, |link| {
+            batch::exchange(server, link, &calls, deadline)
+        });
+        // Waiting for replicas takes half of the time at most.
+        let ran_out = deadline.since(Moment::now()) < wanted.min(patience) / 2;
+        if !ran_out {
+            self.setbacks = self.setbacks.saturating_sub(1);
+        } else if patience < server.context.dialer.io_timeout {
+            self.setbacks += 1;
+        }
+        let answers = answers.unwrap_or_else(|fault| {
             // A backlog must not outlive its purpose, one timeout after another.
-            Err(fault) => {
-                taken.extend(errands.try_iter());
-                taken
-                    .into_iter()
-                    .for_each(|errand| (errand.then)(Err(fault.clone())));
-            }
+            taken.extend(self.errands.try_iter());
+            vec![Err(fault); taken.len()]
+        });
+        for (errand, answer) in taken.into_iter().zip(answers) {
+            (errand.then)(answer);
         }
     }
 }

@@ -53,7 +53,7 @@ impl<F: Fn(&[u8])> Listener<F> {
                 // In a cluster every node hears every message.
                 let address = &primaries[random() as usize % primaries.len()];
                 if let Err(fault) = self.listen(address) {
-                    log::debug!("waiting without wake-up hints: {}", fault.error);
+                    note!(Debug, "waiting without wake-up hints: {}", fault.error);
                     rest = if fault.outlook == Outlook::Lasting {
                         DENIED_TICKS
                     } else {

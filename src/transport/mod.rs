@@ -21,20 +21,23 @@ mod server;
 mod slots;
 mod socket;
 mod spin;
+mod survey;
 mod target;
 #[cfg(feature = "tls")]
 mod tls;
 
+use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
+use std::{iter, thread};
 
 use redis::{Cmd, Value};
 
 pub(crate) use self::connection::Dialer;
 pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Login;
-pub(crate) use self::crowd::Crowd;
+use self::crowd::Crowd;
 pub(crate) use self::fault::{Fault, Outlook};
 use self::node::Node;
 use self::routes::Routes;
@@ -77,17 +80,23 @@ pub(crate) struct Script {
     pub witness: String,
 }
 
-/// What every part of the transport shares.
-pub(crate) struct Context {
-    pub dialer: Dialer,
-    pub script: Script,
+/// What a client chooses.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Policy {
     pub pool_size: u32,
     pub min_replicas: u32,
     pub allow_eviction: bool,
-    pub counters: Arc<Counters>,
-    pub crowd: Crowd,
+}
+
+/// What every part of the transport shares.
+struct Context {
+    dialer: Dialer,
+    script: Script,
+    policy: Policy,
+    counters: Arc<Counters>,
+    crowd: Crowd,
     /// Set for a cluster, or once a server has refused keys of different slots.
-    pub slots_enforced: AtomicBool,
+    slots_enforced: AtomicBool,
 }
 
 pub(crate) struct Transport {
@@ -95,53 +104,78 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    /// Starts to connect in the background.
-    pub fn start(topology: Topology, context: Context) -> Self {
+    /// Never blocks: servers are found and met in the background.
+    pub fn start(
+        topology: Topology,
+        dialer: Dialer,
+        script: Script,
+        policy: Policy,
+        counters: Arc<Counters>,
+    ) -> Self {
+        let (crowd, slots_enforced) = (Crowd::new(), AtomicBool::new(false));
+        let context = Context {
+            dialer,
+            script,
+            policy,
+            counters,
+            crowd,
+            slots_enforced,
+        };
         let routes = Routes::new(context, &topology);
         match topology {
-            Topology::Single(address) => routes.install(vec![(0, address)]),
+            Topology::Single(address) => routes.install(vec![(0, address)], Moment::NEVER),
             Topology::Sentinel(sentinels) => sentinel::watch(&routes, sentinels),
             Topology::Cluster(seeds) => cluster::watch(&routes, seeds),
         }
         Self { routes }
     }
 
-    /// Sends `calls` on this thread, in one round trip to each server, and answers them in order.
+    /// Sends `calls` in one round trip to each server, and answers them in order.
     pub fn send(&self, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
-        let node_for = |call: &Call| self.routes.node_for(&call.key, deadline);
-        if let [call] = calls {
-            return vec![node_for(call).and_then(|node| {
-                let answer = node.send(calls, deadline).remove(0);
-                self.follow(node, call, answer, deadline)
-            })];
+        let nodes = calls
+            .iter()
+            .map(|call| self.routes.node_for(&call.key, deadline));
+        let nodes: Vec<_> = match nodes.collect() {
+            Ok(nodes) => nodes,
+            Err(fault) => return vec![Err(fault); calls.len()],
+        };
+        if let [node, others @ ..] = &nodes[..]
+            && others.iter().all(|other| other == node)
+        {
+            return self.send_to(node, calls, deadline);
         }
-        let mut answers = Vec::with_capacity(calls.len());
-        let mut unsent = Vec::new();
-        for (index, call) in calls.iter().enumerate() {
-            answers.push(node_for(call).map(|node| {
-                unsent.push((node, index));
-                Value::Nil
-            }));
-        }
-        unsent.sort_by_key(|(node, _)| Arc::as_ptr(node));
-        for group in unsent.chunk_by(|a, b| Arc::ptr_eq(&a.0, &b.0)) {
-            let batch: Vec<_> = group.iter().map(|(_, at)| calls[*at].clone()).collect();
-            for ((node, at), answer) in group.iter().zip(group[0].0.send(&batch, deadline)) {
-                answers[*at] = self.follow(node.clone(), &calls[*at], answer, deadline);
-            }
+        let mut order: Vec<_> = (0..calls.len()).collect();
+        order.sort_by_key(|at| Arc::as_ptr(&nodes[*at]));
+        let groups: Vec<_> = order.chunk_by(|a, b| nodes[*a] == nodes[*b]).collect();
+        let answers = in_parallel(&groups, |group| {
+            let batch: Vec<_> = group.iter().map(|at| calls[*at].clone()).collect();
+            self.send_to(&nodes[group[0]], &batch, deadline)
+        });
+        let mut answers: Vec<_> = order.iter().zip(answers.into_iter().flatten()).collect();
+        answers.sort_by_key(|(at, _)| **at);
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
+    fn send_to(&self, node: &Arc<Node>, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
+        let mut answers = node.send(calls, deadline);
+        for (call, answer) in calls
+            .iter()
+            .zip(&mut answers)
+            .filter(|(_, answer)| answer.is_err())
+        {
+            self.follow(node.clone(), call, answer, deadline);
         }
         answers
     }
 
-    fn follow(&self, mut node: Arc<Node>, call: &Call, mut answer: Answer, end: Moment) -> Answer {
+    fn follow(&self, mut node: Arc<Node>, call: &Call, answer: &mut Answer, deadline: Moment) {
         for _ in 0..MAX_REDIRECTS {
-            let Some((next, call)) = self.routes.redirect(&node, call, &mut answer) else {
-                break;
+            let Some((next, call)) = self.routes.redirect(&node, call, answer) else {
+                return;
             };
-            answer = next.send(&[call], end).remove(0);
+            *answer = next.send(&[call], deadline).remove(0);
             node = next;
         }
-        answer
     }
 
     /// Sends `call` in the background, on a connection that callers cannot starve, and never
@@ -161,9 +195,19 @@ impl Transport {
         }
     }
 
-    /// The first address that the client was given, for messages.
-    pub fn name(&self) -> String {
-        self.routes.seeds[0].to_string()
+    /// The server that has `key`, for messages.
+    pub fn address_of(&self, key: &str) -> String {
+        let node = self.routes.node_for(key, Moment::LONG_AGO);
+        node.map(|node| node.server.address.to_string())
+            .unwrap_or_default()
+    }
+
+    /// Whether every primary would now run a call that needs it settled for `period`.
+    pub fn probe(&self, period: Duration, deadline: Moment) -> Result<(), Fault> {
+        let probes = in_parallel(&self.primaries(deadline)?, |node| {
+            node.probe(period, deadline)
+        });
+        probes.into_iter().collect()
     }
 
     /// A handle on each primary, for commands that name no key.
@@ -194,4 +238,18 @@ fn submit(
         _ => then(answer),
     };
     node.lane.submit(call, timeout, Box::new(follow));
+}
+
+/// One server's silence must not use up the time of the others.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    let Some((first, rest)) = items.split_first() else {
+        return Vec::new();
+    };
+    thread::scope(|scope| {
+        let others: Vec<_> = rest.iter().map(|item| scope.spawn(|| work(item))).collect();
+        let joined = others
+            .into_iter()
+            .map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+        iter::once(work(first)).chain(joined).collect()
+    })
 }

@@ -21,21 +21,20 @@ pub(crate) struct Node {
     gate: Gate,
 }
 
+impl PartialEq for Node {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 impl Node {
     pub(super) fn start(address: Address, context: &Arc<Context>) -> Arc<Self> {
         let server = Arc::new(Server::new(address, context.clone()));
         Arc::new(Self {
-            gate: Gate::new(Pool::new(server.clone(), context.pool_size)),
+            gate: Gate::new(Pool::new(server.clone(), context.policy.pool_size)),
             lane: Lane::start(Pool::new(server.clone(), 1)),
             server,
         })
-    }
-
-    /// A restart is noticed only by comparison, so the server is met before it is needed.
-    pub(super) fn introduce(&self) {
-        if !self.server.is_identified() {
-            self.gate.pool.warm_up();
-        }
     }
 
     pub(super) fn send(&self, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
@@ -50,12 +49,13 @@ impl Node {
     }
 
     /// Whether a call that needs a server settled for `period` would run now. Loads the script.
-    pub fn probe(&self, period: Duration, deadline: Moment) -> Result<(), Fault> {
+    pub(super) fn probe(&self, period: Duration, deadline: Moment) -> Result<(), Fault> {
         let source = self.server.context.script.source;
         self.gate.pool.with_link(deadline, |link| {
             link.connection
                 .query::<()>(cmd("EVAL").arg(source).arg(0))?;
-            self.server.check_settled(link, period)
+            self.server.look_over(&mut link.connection)?;
+            self.server.check_settled(period)
         })?
     }
 }

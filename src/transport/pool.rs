@@ -2,12 +2,14 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::thread;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use scheduled_thread_pool::{OnPoolDropBehavior, ScheduledThreadPool};
 
-use super::fault::{Fault, Outlook};
+use super::fault::Fault;
 use super::server::{Link, Server};
 use crate::base::clock::Moment;
 
@@ -15,51 +17,47 @@ use crate::base::clock::Moment;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 /// r2d2 does not wake a waiter when a broken connection makes room, so waiters ask again.
 const RECHECK: Duration = Duration::from_millis(100);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(2);
 
 struct Manager {
     server: Arc<Server>,
-    /// The deadline of whoever last asked for a connection.
-    wanted_by: Arc<Mutex<Moment>>,
+    /// How long the last caller could wait. A handshake that hangs must make way for its retry.
+    patience: Arc<Mutex<Duration>>,
 }
 
-/// A failed attempt goes through the pool like a connection. The caller then has its typed
+/// A failure to connect goes through the pool like a connection. The caller then has its typed
 /// cause at once, where r2d2 would back off, retry for ever and report a string.
-struct Attempt {
+struct Dialled {
     link: Result<Link, Fault>,
     began: Moment,
 }
 
 impl r2d2::ManageConnection for Manager {
-    type Connection = Attempt;
+    type Connection = Dialled;
     type Error = Infallible;
 
-    fn connect(&self) -> Result<Attempt, Infallible> {
-        let (began, wanted_by) = (Moment::now(), *self.wanted_by.lock());
-        let link = self.server.connect(wanted_by).map_err(|fault| Fault {
-            outlook: fault.outlook.max(Outlook::Slow),
-            may_have_run: false,
-            ..fault
-        });
-        Ok(Attempt { link, began })
+    fn connect(&self) -> Result<Dialled, Infallible> {
+        let (began, patience) = (Moment::now(), *self.patience.lock());
+        let link = self.server.connect(patience);
+        let link = link.map_err(Fault::before_connecting);
+        Ok(Dialled { link, began })
     }
 
-    fn is_valid(&self, _: &mut Attempt) -> Result<(), Infallible> {
+    fn is_valid(&self, _: &mut Dialled) -> Result<(), Infallible> {
         Ok(())
     }
 
-    fn has_broken(&self, attempt: &mut Attempt) -> bool {
-        let Ok(link) = &attempt.link else { return true };
-        if link.connection.broken {
-            self.server.retire(link.generation);
-        }
-        link.generation != self.server.generation()
+    fn has_broken(&self, dialled: &mut Dialled) -> bool {
+        let sound =
+            |link: &Link| !link.connection.broken && link.generation == self.server.generation();
+        !dialled.link.as_ref().is_ok_and(sound)
     }
 }
 
 pub(super) struct Pool {
     inner: r2d2::Pool<Manager>,
     pub server: Arc<Server>,
-    wanted_by: Arc<Mutex<Moment>>,
+    patience: Arc<Mutex<Duration>>,
 }
 
 impl Pool {
@@ -70,7 +68,7 @@ impl Pool {
             .thread_name_pattern("redlatch-connect")
             .on_drop_behavior(OnPoolDropBehavior::DiscardPendingScheduled)
             .build();
-        let wanted_by = Arc::new(Mutex::new(Moment::NEVER));
+        let patience = Arc::<Mutex<_>>::default();
         let inner = r2d2::Pool::builder()
             .max_size(size)
             .min_idle(Some(0))
@@ -80,19 +78,13 @@ impl Pool {
             .thread_pool(Arc::new(thread))
             .build_unchecked(Manager {
                 server: server.clone(),
-                wanted_by: wanted_by.clone(),
+                patience: patience.clone(),
             });
         Self {
             inner,
             server,
-            wanted_by,
+            patience,
         }
-    }
-
-    /// Starts to open a connection, unless one is idle.
-    pub fn warm_up(&self) {
-        *self.wanted_by.lock() = Moment::NEVER;
-        drop(self.inner.get_timeout(Duration::ZERO));
     }
 
     /// Lends a connection, with `deadline` set on it, to `work`.
@@ -102,24 +94,48 @@ impl Pool {
         work: impl FnOnce(&mut Link) -> T,
     ) -> Result<T, Fault> {
         let asked = Moment::now();
+        let mut failure = None;
         while let Some(left) = deadline.left() {
-            *self.wanted_by.lock() = deadline;
-            let Ok(mut attempt) = self.inner.get_timeout(left.min(RECHECK)) else {
+            *self.patience.lock() = left;
+            let Ok(mut dialled) = self.inner.get_timeout(left.min(RECHECK)) else {
                 continue;
             };
-            let recent = attempt.began >= asked;
-            match &mut attempt.link {
+            let recent = dialled.began >= asked;
+            match &mut dialled.link {
                 Ok(link) if link.generation == self.server.generation() => {
-                    link.connection.set_deadline(deadline);
-                    return Ok(work(link));
+                    return Ok(self.lend(link, deadline, left, work));
                 }
-                Err(fault) if recent => return Err(fault.clone()),
-                _ => {}
+                Err(fault) if recent => failure = Some(fault.clone()),
+                _ => continue,
             }
+            // A pool that cannot grow may still have a connection that is about to come back.
+            drop(dialled);
+            if self.inner.state().connections == 0 {
+                break;
+            }
+            thread::sleep(PAUSE_AFTER_FAILURE);
         }
-        Err(Fault::timed_out(
-            &self.server.address,
-            "timed out waiting for a connection",
-        ))
+        let timed_out =
+            || Fault::timed_out(&self.server.address, "timed out waiting for a connection");
+        Err(failure.unwrap_or_else(timed_out))
+    }
+
+    fn lend<T>(
+        &self,
+        link: &mut Link,
+        deadline: Moment,
+        allowed: Duration,
+        work: impl FnOnce(&mut Link) -> T,
+    ) -> T {
+        link.connection.set_deadline(deadline);
+        let outcome = work(link);
+        if !link.connection.broken {
+            self.server.heard.store(true, Ordering::Relaxed);
+        } else if deadline.left().is_some() || allowed >= self.server.context.dialer.io_timeout / 4
+        {
+            // Missing a very short deadline says nothing about the other connections.
+            self.server.retire(link);
+        }
+        outcome
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::fault::{Fault, Outlook};
+use super::fault::Fault;
 use super::node::Node;
 use super::slots::slot;
 use super::target::{Address, Topology};
@@ -17,7 +17,7 @@ use crate::base::error::Error;
 
 /// How much later than this client another may notice a failover, and go on using the old
 /// primary until then.
-const NOTICE_LAG: Duration = Duration::from_secs(1);
+pub(super) const NOTICE_LAG: Duration = Duration::from_secs(1);
 
 pub(super) struct Routes {
     pub context: Arc<Context>,
@@ -25,7 +25,7 @@ pub(super) struct Routes {
     pub doubted: AtomicBool,
     cluster: bool,
     /// The addresses that the first table can come from.
-    pub seeds: Vec<Address>,
+    seeds: Vec<Address>,
     table: Mutex<Table>,
     changed: Condvar,
 }
@@ -41,13 +41,13 @@ struct Table {
 }
 
 impl Routes {
-    pub fn new(mut context: Context, topology: &Topology) -> Arc<Self> {
+    pub fn new(context: Context, topology: &Topology) -> Arc<Self> {
         let (seeds, cluster) = match topology {
             Topology::Single(address) => (vec![address.clone()], false),
             Topology::Sentinel(sentinels) => (sentinels.addresses.clone(), false),
             Topology::Cluster(seeds) => (seeds.clone(), true),
         };
-        *context.slots_enforced.get_mut() = cluster;
+        context.slots_enforced.store(cluster, Ordering::Relaxed);
         Arc::new(Self {
             context: Arc::new(context),
             doubted: AtomicBool::new(false),
@@ -83,7 +83,7 @@ impl Routes {
             }
             let worst = table.failures.values().max_by_key(|fault| fault.outlook);
             return Err(match worst {
-                Some(fault) => Fault::new(fault.error.clone(), fault.outlook.max(Outlook::Slow)),
+                Some(fault) => fault.clone().before_connecting(),
                 None => Fault::timed_out(&self.seeds[0], "timed out looking for the primary"),
             });
         }
@@ -95,7 +95,7 @@ impl Routes {
     }
 
     pub fn report(&self, seed: &Address, fault: Fault) {
-        log::trace!("no topology from {seed}: {}", fault.error);
+        note!(Trace, "no topology from {seed}: {}", fault.error);
         let mut table = self.table.lock();
         if table.ranges.is_empty() {
             table.failures.insert(seed.clone(), fault);
@@ -104,7 +104,8 @@ impl Routes {
     }
 
     /// Replaces the table with `ranges`: the first slot of each, ascending, and its primary.
-    pub fn install(&self, ranges: Vec<(u16, Address)>) {
+    /// They can be trusted to be primaries `until` then.
+    pub fn install(&self, ranges: Vec<(u16, Address)>, until: Moment) {
         let mut table = self.table.lock();
         let before = table.primaries();
         table.ranges = ranges
@@ -112,33 +113,31 @@ impl Routes {
             .map(|(first, address)| (first, table.node(address, &self.context)))
             .collect();
         let after = table.primaries();
-        let among = |nodes: &[Arc<Node>], node| nodes.iter().any(|other| Arc::ptr_eq(other, node));
+        table.nodes.retain(|_, node| after.contains(node));
+        table.failures.clear();
 
         // Resharding moves keys with their slots. A newcomer that arrives as a primary leaves
         // has taken its place, perhaps without its last writes.
         let mut changed_at = None;
-        for departed in before.iter().filter(|node| !among(&after, node)) {
-            departed.server.set_primary(false, None);
+        for departed in before.iter().filter(|node| !after.contains(node)) {
+            departed.server.set_primary(Moment::LONG_AGO, None);
             changed_at = Some(Moment::now() + NOTICE_LAG);
         }
-        let newcomers: Vec<_> = after.iter().filter(|node| !among(&before, node)).collect();
-        newcomers
-            .iter()
-            .for_each(|node| node.server.set_primary(true, changed_at));
-        table
-            .nodes
-            .retain(|_, node| after.iter().any(|kept| Arc::ptr_eq(kept, node)));
-        table.failures.clear();
+        let successor = |node: &&Arc<Node>| changed_at.is_some() && !before.contains(node);
+        for node in &after {
+            node.server
+                .set_primary(until, changed_at.filter(|_| successor(&node)));
+        }
         drop(table);
 
         self.changed.notify_all();
-        for node in newcomers.iter().filter(|_| changed_at.is_some()) {
-            log::warn!("Redis failed over to {}", node.server.address);
+        for node in after.iter().filter(successor) {
+            note!(Warn, "Redis failed over to {}", node.server.address);
         }
-        after.iter().for_each(|node| node.introduce());
     }
 
-    /// Where to send `call` next, if `answer` from `node` redirects it.
+    /// Where to send `call` next, if `answer` from `node` redirects it. Any fault casts doubt on
+    /// the table, and a redirection outside a cluster is turned into advice.
     pub fn redirect(
         &self,
         node: &Node,
@@ -177,7 +176,7 @@ impl Table {
     fn primaries(&self) -> Vec<Arc<Node>> {
         let mut nodes: Vec<_> = self.ranges.iter().map(|(_, node)| node.clone()).collect();
         nodes.sort_by_key(Arc::as_ptr);
-        nodes.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        nodes.dedup();
         nodes
     }
 }

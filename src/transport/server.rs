@@ -1,23 +1,24 @@
 //! What is known about one server, and whether it can be trusted with new work.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::{InfoDict, cmd};
 
-use super::Context;
 use super::connection::Connection;
 use super::fault::{Fault, Outlook};
+use super::survey::Survey;
 use super::target::Address;
+use super::{Call, Context};
 use crate::base::clock::Moment;
 use crate::base::error::Error;
-use crate::base::id::random;
 
 pub(super) struct Server {
     pub address: Address,
     pub context: Arc<Context>,
+    /// Set whenever the server answers.
+    pub heard: AtomicBool,
     /// Pooled connections of an earlier generation are discarded unused.
     generation: AtomicU64,
     standing: Mutex<Standing>,
@@ -25,21 +26,19 @@ pub(super) struct Server {
 
 #[derive(Default)]
 struct Standing {
-    /// Whether the routing table lists this server.
-    primary: bool,
-    identity: Option<String>,
+    /// Until when the routing table vouches that this is a primary, if it ever listed it.
+    primary_until: Option<Moment>,
+    last_survey: Option<Survey>,
     /// The last moment at which a predecessor may have done work that this server never saw.
     changed_at: Option<Moment>,
     /// How long the last connection took to open.
-    handshake: Duration,
+    handshake: Option<Duration>,
 }
 
 /// A connection to a server that has been looked over.
 pub(super) struct Link {
     pub connection: Connection,
     pub generation: u64,
-    /// The server's memory policy, if it can evict keys and that is not allowed.
-    evicts: Option<String>,
 }
 
 impl Server {
@@ -47,80 +46,96 @@ impl Server {
         Self {
             address,
             context,
+            heard: AtomicBool::new(false),
             generation: AtomicU64::new(0),
             standing: Mutex::default(),
         }
     }
 
-    /// A restart closes every socket, so looking at each new connection misses none.
-    pub fn connect(&self, wanted_by: Moment) -> Result<Link, Fault> {
-        // A handshake that hangs must make way for the caller's retry, but one that is merely as
-        // slow as ever should finish, for the next caller.
+    /// Opens a connection for a caller who can wait for `patience`.
+    pub fn connect(&self, patience: Duration) -> Result<Link, Fault> {
         let began = Moment::now();
-        let usual = began + self.standing.lock().handshake * 3;
-        let mut connection = self
-            .context
-            .dialer
-            .dial_by(&self.address, wanted_by.max(usual))?;
-        let (identity, policy) = match optional(connection.query(&cmd("INFO")))? {
-            Some(info) => (identity(&info)?, InfoDict::get(&info, "maxmemory_policy")),
-            None => (self.witness(&mut connection)?, None),
-        };
+        let patience = patience.max(self.ample_time());
+        let mut connection = self.context.dialer.dial_within(&self.address, patience)?;
+        // A restart closes every socket, so looking at each new connection misses none.
+        let generation = self.look_over(&mut connection)?;
+        self.standing.lock().handshake = Some(began.elapsed());
         Ok(Link {
             connection,
-            generation: self.observe(identity, began.elapsed()),
-            evicts: policy.filter(|policy| policy != "noeviction" && !self.context.allow_eviction),
+            generation,
         })
     }
 
-    /// Without `INFO`, a random value in a key shows at least whether the data was lost.
-    fn witness(&self, connection: &mut Connection) -> Result<Option<String>, Fault> {
-        let key = &self.context.script.witness;
-        if self.context.slots_enforced.load(Ordering::Relaxed) {
-            return Ok(None);
-        }
-        optional(connection.query::<()>(cmd("SET").arg(key).arg(random()).arg("NX")))?;
-        Ok(optional(connection.query(cmd("GET").arg(key)))?.flatten())
+    /// Long enough for any exchange with this server that is merely as slow as usual.
+    pub fn ample_time(&self) -> Duration {
+        let handshake = self.standing.lock().handshake;
+        handshake.map_or(self.context.dialer.io_timeout, |time| time * 3)
     }
 
-    /// Returns the generation of the connection that saw `identity`.
-    fn observe(&self, identity: Option<String>, handshake: Duration) -> u64 {
+    /// Asks the server about itself. Returns the generation that `connection` belongs to.
+    pub fn look_over(&self, connection: &mut Connection) -> Result<u64, Fault> {
+        let survey = Survey::take(connection, &self.context)?;
         let mut standing = self.standing.lock();
-        standing.handshake = handshake;
-        let known = identity.and_then(|identity| standing.identity.replace(identity));
-        if known.is_none() || known == standing.identity {
-            return self.generation();
+        let known = standing.last_survey.take();
+        let (first, blind) = (known.is_none(), survey.info_denied);
+        let changed = known.as_ref().is_some_and(|known| survey.replaces(known));
+        standing.last_survey = Some(survey.or(known));
+        if changed {
+            standing.changed_at = standing.changed_at.max(Some(Moment::now()));
+            self.generation.fetch_add(1, Ordering::AcqRel);
         }
-        standing.changed_at = standing.changed_at.max(Some(Moment::now()));
-        let generation = self.generation.fetch_add(1, Ordering::AcqRel) + 1;
+        let generation = self.generation();
         drop(standing);
-        log::warn!("Redis at {} restarted or was replaced", self.address);
-        generation
+
+        let address = &self.address;
+        if changed {
+            note!(Warn, "Redis at {address} restarted or was replaced");
+        } else if first && blind {
+            note!(
+                Info,
+                "Redis at {address} denies INFO: eviction and some restarts go unnoticed"
+            );
+        }
+        Ok(generation)
     }
 
-    pub fn is_identified(&self) -> bool {
-        self.standing.lock().identity.is_some()
-    }
-
-    pub fn set_primary(&self, primary: bool, changed_at: Option<Moment>) {
+    pub fn set_primary(&self, until: Moment, changed_at: Option<Moment>) {
         let mut standing = self.standing.lock();
-        standing.primary = primary;
+        standing.primary_until = Some(until);
         standing.changed_at = standing.changed_at.max(changed_at);
     }
 
-    /// Refuses work that needs a server which keeps its keys and has not changed for `period`.
-    pub fn check_settled(&self, link: &mut Link, period: Duration) -> Result<(), Fault> {
+    /// The server's memory policy, if it can evict keys and that is not allowed.
+    pub fn eviction_policy(&self) -> Option<String> {
+        let policy = self.standing.lock().last_survey.as_ref()?.evicts.clone();
+        policy.filter(|_| !self.context.policy.allow_eviction)
+    }
+
+    /// Refuses a call that this server cannot be trusted with now.
+    pub fn admit(&self, call: &Call) -> Result<(), Fault> {
+        // A client that was suspended through a failover must hear of it before it acts.
+        let lapsed = |until: Moment| until != Moment::NEVER && until.left().is_none();
+        if call.durable && self.standing.lock().primary_until.is_some_and(lapsed) {
+            return Err(Fault::timed_out(
+                &self.address,
+                "it is not known to be the primary still",
+            ));
+        }
+        call.settled_for
+            .map_or(Ok(()), |period| self.check_settled(period))
+    }
+
+    /// Fails unless the server keeps its keys, and has not changed for `period`.
+    pub fn check_settled(&self, period: Duration) -> Result<(), Fault> {
         let address = || self.address.to_string();
-        if let Some(policy) = link.evicts.clone() {
-            // The next connection will see whether the policy has been mended.
-            link.connection.broken = true;
+        if let Some(policy) = self.eviction_policy() {
             let address = address();
             return Err(Error::EvictionPolicy { address, policy }.into());
         }
         let standing = self.standing.lock();
         let (remaining, outlook) = match standing.changed_at.and_then(|at| (at + period).left()) {
             Some(remaining) => (remaining, Outlook::Slow),
-            None if standing.primary => return Ok(()),
+            None if standing.primary_until.is_some() => return Ok(()),
             // The routing table is about to say how this server came by the key.
             None => (period, Outlook::Brief),
         };
@@ -135,36 +150,10 @@ impl Server {
         self.generation.load(Ordering::Acquire)
     }
 
-    /// What broke one connection has probably broken its idle peers, and a retry should not have
-    /// to find that out one by one.
-    pub fn retire(&self, generation: u64) {
-        self.generation.fetch_max(generation + 1, Ordering::AcqRel);
+    /// Discards `link` and every connection as old. What broke one has probably broken its idle
+    /// peers, and a retry should not have to find that out one by one.
+    pub fn retire(&self, link: &Link) {
+        self.generation
+            .fetch_max(link.generation + 1, Ordering::AcqRel);
     }
-}
-
-/// `None` for a command that the server denies.
-fn optional<T>(answer: Result<T, Fault>) -> Result<Option<T>, Fault> {
-    match answer {
-        Err(Fault {
-            error: Error::Refused { source },
-            outlook: Outlook::Lasting,
-            ..
-        }) if !matches!(source.code(), Some("NOAUTH" | "DENIED")) => Ok(None),
-        answer => answer.map(Some),
-    }
-}
-
-/// Changes when the server restarts, and when it is promoted from a replica.
-fn identity(info: &InfoDict) -> Result<Option<String>, Fault> {
-    let field = |name| info.get::<String>(name);
-    if info.contains_key(&"sentinel_masters") {
-        let message = "the server is a Sentinel: use a redis+sentinel:// URL";
-        return Err(Error::config(message).into());
-    }
-    if field("role").as_deref() == Some("slave") {
-        let cause = "the server is a read-only replica".to_owned();
-        let source = redis::make_extension_error("READONLY".into(), Some(cause));
-        return Err(Fault::new(Error::Refused { source }, Outlook::Slow));
-    }
-    Ok(field("run_id").map(|run| run + &field("master_replid2").unwrap_or_default()))
 }

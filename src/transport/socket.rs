@@ -30,8 +30,7 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    /// Resolving a host name has no deadline, so callers' threads never run this.
-    pub fn connect(address: &Address, deadline: Moment) -> io::Result<Self> {
+    pub fn connect(address: &Address, patience: Duration) -> io::Result<Self> {
         let candidates = match address {
             Address::Unix(path) => vec![SockAddr::unix(path)?],
             Address::Tcp(host, port) => {
@@ -39,6 +38,7 @@ impl Socket {
                 resolved.map(SockAddr::from).collect()
             }
         };
+        let deadline = Moment::now() + patience;
         let mut failure = io::Error::other("the host name has no address");
         for (tried, candidate) in candidates.iter().enumerate() {
             let share = time_left(deadline)? / (candidates.len() - tried) as u32;

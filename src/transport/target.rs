@@ -111,6 +111,12 @@ fn parse(url: &str) -> Result<Location, Error> {
     let (family, kind) = scheme.split_once('+').unwrap_or((&scheme, ""));
     match (family, kind, rest.strip_prefix("//")) {
         ("unix", "", _) | ("redis", "unix", _) => {
+            let authority = rest.strip_prefix("//").and_then(|it| it.split('/').next());
+            if authority.is_some_and(|it| it.contains('@')) || rest.contains('#') {
+                return Err(bad_url(
+                    "give a socket's credentials as ?user=&pass=, percent-encoded",
+                ));
+            }
             parameters(rest, &["db", "user", "pass", "protocol"])?;
             single(&read(url)?)
         }
@@ -131,6 +137,15 @@ fn parse_tcp(kind: &str, rest: &str) -> Result<Location, Error> {
         ));
     }
     let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
+    if hosts.contains('=')
+        || user_info
+            .split_once('@')
+            .is_some_and(|(_, later)| later.contains(','))
+    {
+        return Err(bad_url(
+            "give credentials once, as user:password@ before the first host",
+        ));
+    }
     let mut path = tail.split('?').next().unwrap_or_default().trim_matches('/');
     let default_port = |host: &str| match host.rsplit(']').next() {
         Some(end) if kind == "sentinel" && !end.contains(':') => format!(":{SENTINEL_PORT}"),

@@ -35,6 +35,10 @@ impl Moment {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
     }
 
+    pub fn round_down(self, grid: Duration) -> Self {
+        Self(self.0 - self.0 % nanos(grid))
+    }
+
     pub fn elapsed(self) -> Duration {
         Self::now().since(self)
     }
@@ -61,6 +65,6 @@ impl Sub<Duration> for Moment {
     }
 }
 
-pub(crate) fn nanos(span: Duration) -> u64 {
+fn nanos(span: Duration) -> u64 {
     span.as_nanos().try_into().unwrap_or(u64::MAX)
 }

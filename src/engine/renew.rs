@@ -165,8 +165,7 @@ impl Renewer {
     }
 
     fn renew(self: &Arc<Self>, lease: Arc<Lease>, left: Duration) {
-        let asked_at = Moment::now();
-        let span = lease.renewal_span(asked_at);
+        let span = lease.renewal_span(Moment::now());
         let call = self
             .store
             .protocol
@@ -174,7 +173,7 @@ impl Renewer {
         // Half of what is left, so that there is always time for another try.
         let timeout = self.store.io_timeout.min(left / 2);
         let renewer = self.clone();
-        self.store.submit(call, timeout, move |reply| {
+        self.store.submit(call, timeout, move |reply, asked_at| {
             renewer.renewed(&lease, reply, asked_at, span)
         });
     }
@@ -228,7 +227,7 @@ impl Renewer {
                 until,
             },
         );
-        self.store.submit(call.clone(), timeout, move |reply| {
+        self.store.submit(call.clone(), timeout, move |reply, _| {
             let mut schedule = renewer.schedule.lock();
             if reply.is_err_and(|fault| fault.outlook != Outlook::Lasting) {
                 let due = Moment::now() + RETRY_PAUSE;

@@ -101,10 +101,11 @@ impl Store {
         &self,
         call: Arc<Call>,
         timeout: Duration,
-        then: impl FnOnce(Result<Reply, Fault>) + Send + 'static,
+        then: impl FnOnce(Result<Reply, Fault>, Moment) + Send + 'static,
     ) {
-        self.transport
-            .submit(call, timeout, |answer| then(typed(answer)));
+        self.transport.submit(call, timeout, |answer, asked_at| {
+            then(typed(answer), asked_at)
+        });
     }
 
     pub fn budget(&self) -> Budget {

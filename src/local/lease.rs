@@ -125,7 +125,9 @@ impl Lease {
     /// When to renew it, if ever. Two thirds of a lease leave time to retry. An extension does
     /// not put it off, because a renewal is also how a holder learns that it is gone.
     pub fn renewal_due(&self) -> Option<Moment> {
-        let due = || self.state.lock().renewed_at + self.terms.first_span() / 3;
+        let span = self.terms.first_span();
+        // On a grid, so that many leases come due together and share a round trip.
+        let due = || (self.state.lock().renewed_at + span / 3).round_down(span / 32);
         self.terms.auto_renew.then(due)
     }
 

@@ -17,7 +17,8 @@ const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 const IDLE_LOOK: Duration = Duration::from_secs(10);
 const MISSING_LOOK: Duration = Duration::from_millis(200);
 
-pub(super) type Completion = Box<dyn FnOnce(Answer) + Send>;
+/// Takes the answer, and a moment from just before the call was sent.
+pub(super) type Completion = Box<dyn FnOnce(Answer, Moment) + Send>;
 
 struct Errand {
     call: Arc<Call>,
@@ -101,12 +102,13 @@ impl Runner {
             .max()
             .unwrap_or_default();
         let (server, patience) = (&self.pool.server, self.patience());
-        let deadline = Moment::now() + wanted.min(patience);
+        let began = Moment::now();
+        let deadline = began + wanted.min(patience);
         let answers = self.pool.with_link(deadline, |link| {
             batch::exchange(server, link, &calls, deadline)
         });
         // Waiting for replicas takes half of the time at most.
-        let ran_out = deadline.since(Moment::now()) < wanted.min(patience) / 2;
+        let ran_out = began.elapsed() > wanted.min(patience) / 2;
         if !ran_out {
             self.setbacks = self.setbacks.saturating_sub(1);
         } else if patience < server.context.dialer.io_timeout {
@@ -118,7 +120,7 @@ impl Runner {
             vec![Err(fault); taken.len()]
         });
         for (errand, answer) in taken.into_iter().zip(answers) {
-            (errand.then)(answer);
+            (errand.then)(answer, began);
         }
     }
 }

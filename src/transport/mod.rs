@@ -179,19 +179,19 @@ impl Transport {
     }
 
     /// Sends `call` in the background, on a connection that callers cannot starve, and never
-    /// blocks. `then` must not block either.
+    /// blocks. `then` gets the answer and a moment from before the sending, and must not block.
     pub fn submit(
         &self,
         call: Arc<Call>,
         timeout: Duration,
-        then: impl FnOnce(Answer) + Send + 'static,
+        then: impl FnOnce(Answer, Moment) + Send + 'static,
     ) {
         match self.routes.node_for(&call.key, Moment::LONG_AGO) {
             Ok(node) => {
                 let routes = self.routes.clone();
                 submit(routes, node, call, timeout, MAX_REDIRECTS, Box::new(then));
             }
-            Err(fault) => then(Err(fault)),
+            Err(fault) => then(Err(fault), Moment::now()),
         }
     }
 
@@ -231,11 +231,11 @@ fn submit(
     then: lane::Completion,
 ) {
     let (from, sent) = (node.clone(), call.clone());
-    let follow = move |mut answer| match routes.redirect(&from, &sent, &mut answer) {
+    let follow = move |mut answer, sent_at| match routes.redirect(&from, &sent, &mut answer) {
         Some((next, call)) if redirects > 0 => {
             submit(routes, next, call, timeout, redirects - 1, then);
         }
-        _ => then(answer),
+        _ => then(answer, sent_at),
     };
     node.lane.submit(call, timeout, Box::new(follow));
 }

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::check::{Promise, of_kind};
 use crate::crew::Usage;
 use crate::faults::{SURVIVOR, ServerFault};
-use crate::history::Kind;
+use crate::history::{Kind, Record};
 use crate::run::{Run, nodes};
 use crate::support::cluster::SLOTS;
 use crate::support::deployment::Deployment;
@@ -37,6 +37,7 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
     let mut run = Run::start(deployment, plan.burst, None);
     let usage = |run: &Run| run.workers[usize::from(SURVIVOR)].usage();
 
+    await_every_mode(&mut run);
     run.await_progress(START_UP);
     run.slowest_recovery = Duration::ZERO;
     run.stall_a_holder_of_the_set();
@@ -70,7 +71,7 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
     println!(
         "  latest call: {late:.0?} past its deadline (slack {slack:?}); slowest recovery: {recovery:.1?}"
     );
-    check_modes(&mut run);
+    print_modes(&run.history.records());
     check_sets(&mut run);
     check_counters(&mut run, counters);
     match warm.zip(worn) {
@@ -92,16 +93,22 @@ fn totals(run: &Run) -> (usize, usize) {
 }
 
 /// A mode that was never granted would pass every other check.
-fn check_modes(run: &mut Run) {
-    let history = run.history.records();
-    let counts = Kind::HOLDS.map(|kind| {
-        let count = of_kind(&history, kind).count();
-        if count == 0 {
-            run.found
-                .add(Promise::EveryModeWorks, format!("no {kind:?} hold"));
-        }
-        format!("{count} {kind:?}")
-    });
+fn await_every_mode(run: &mut Run) {
+    let mut unseen = Kind::HOLDS.to_vec();
+    let all_seen = |record: &Record| {
+        unseen.retain(|&kind| kind != record.kind);
+        unseen.is_empty()
+    };
+    if !run.history.watch(START_UP, || (), all_seen) {
+        run.found.add(
+            Promise::EveryModeWorks,
+            format!("never granted: {unseen:?}"),
+        );
+    }
+}
+
+fn print_modes(history: &[Record]) {
+    let counts = Kind::HOLDS.map(|kind| format!("{} {kind:?}", of_kind(history, kind).count()));
     println!("  holds: {}", counts.join(", "));
 }
 

@@ -1,6 +1,6 @@
 //! The vocabulary that every layer shares. Nothing here does I/O.
 
-/// Logs at a level. A logger that panics must not stop renewals, or strand a thread's place in line.
+/// Logs at a level. A logger that panics must not stop renewals or strand a place in line.
 macro_rules! note {
     ($level:ident, $($message:tt)+) => {
         if log::Level::$level <= log::max_level() {

@@ -11,7 +11,7 @@ use crate::base::clock::Moment;
 use crate::base::error::{Blocker, Error, LossReason};
 use crate::base::id::Id;
 use crate::base::signal::Signal;
-use crate::local::{Arrival, Lease, Share, Step};
+use crate::local::{Arrival, Lease, Line, Share, Step};
 use crate::protocol::{Operation, Refusal, Reply, STORED_WAITERS};
 use crate::transport::{Call, Fault, Outlook};
 
@@ -207,8 +207,7 @@ impl Quest<'_> {
         attempt.placed = queued && refusal.ticket > 0;
         // A foreign key has no queue, but must not cost a waiter the ticket that it had.
         attempt.ticket = attempt.ticket.max(Some(refusal.ticket));
-        let refused =
-            |line: &mut crate::local::Line| line.refused(&attempt.signal, queued, Moment::now());
+        let refused = |line: &mut Line| line.refused(&attempt.signal, queued, Moment::now());
         engine.apply(engine.lines.with(attempt.name, refused), &mut self.debts);
         if attempt.placed {
             engine.listen_for_hints();

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Engine;
+use super::store::Outcome;
 use crate::base::error::{Blocker, Error};
 use crate::base::id::Id;
 use crate::base::info::LockInfo;
@@ -14,7 +15,7 @@ impl Engine {
         let call = |name: &&str| store.protocol.call(name, id, Operation::Inspect);
         let calls: Vec<_> = names.iter().map(call).collect();
         let outcomes = store.insist(&calls, &mut store.budget());
-        let describe = |(name, outcome): (&&str, super::store::Outcome)| {
+        let describe = |(name, outcome): (&&str, Outcome)| {
             let name = name.to_string();
             match outcome.reply.map_err(|fault| fault.error)? {
                 Reply::Info(info) => Ok(LockInfo { name, ..*info }),

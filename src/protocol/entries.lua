@@ -64,17 +64,17 @@ end
 local function parse(value)
   if sub(value, 1, #MARK + 1) ~= MARK .. '\n' then return nil end
   local holders, waiters, done, at = {}, {}, nil, #MARK + 1
-  local holding, waiting, tonumber = 0, 0, tonumber
   while at do
     local following = find(value, '\n', at + 1, true)
     local line = sub(value, at, (following or 0) - 1)
     local state = byte(line, 2)
-    local deadline = #line > 70 and tonumber(state == REVOKED and sub(line, 43, 55) or sub(line, 40, 52))
+    local digits = state == REVOKED and sub(line, 43, 55) or sub(line, 40, 52)
+    local deadline = #line > 70 and tonumber(digits)
     if not deadline then return nil end
     if deadline > now then
       deadlines[line] = deadline
-      if state == WAIT then waiting, waiters[waiting + 1] = waiting + 1, line
-      elseif state == HOLD or state == REVOKED then holding, holders[holding + 1] = holding + 1, line
+      if state == WAIT then waiters[#waiters + 1] = line
+      elseif state == HOLD or state == REVOKED then holders[#holders + 1] = line
       elseif state == DONE then done = line
       else return nil end
     end

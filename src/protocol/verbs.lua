@@ -24,8 +24,8 @@ end
 local function prolong(lock, at, id, span, state, claim)
   local old = lock.holders[at]
   local token = stamp_of(old)
-  lock.holders[at] =
-    new_entry(state or 'hold', id, math.max(deadlines[old], now + span), token, claim or claim_of(old))
+  local deadline = math.max(deadlines[old], now + span)
+  lock.holders[at] = new_entry(state or 'hold', id, deadline, token, claim or claim_of(old))
   lock.changed, lock.vital = true, true
   return token
 end

@@ -1,6 +1,6 @@
 //! Gets script calls to the right server and back before a deadline. It knows nothing of locks.
 //!
-//! A call goes `routes` → `node` → `gate` (or `lane`, in the background) → `pool` → `batch` →
+//! A call goes through `routes`, `node`, `gate` (in the background, `lane`), `pool`, `batch` and
 //! `connection`. It is answered with a reply or a [`Fault`]. Redirections are followed here;
 //! only the layers above retry.
 

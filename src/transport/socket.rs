@@ -63,7 +63,7 @@ impl Socket {
     #[cfg(unix)]
     fn poll(&self, buffer: &mut [u8]) -> Option<usize> {
         use rustix::net::{RecvFlags, recv};
-        const LONGEST_POLL: Duration = Duration::from_micros(80);
+        const LONGEST_POLL: Duration = Duration::from_micros(100);
         if !self.spin.is_worthwhile() {
             return None;
         }

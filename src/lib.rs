@@ -64,6 +64,8 @@ pub use base::terms::Mode;
 pub use builder::LockClientBuilder;
 pub use client::LockClient;
 pub use guard::LockGuard;
+/// The version of the redis crate whose `ConnectionInfo` and `RedisError` appear in this API.
+pub use redis;
 pub use request::{LockRequest, RunOnce};
 pub use ticket::Ticket;
 pub use transport::{Credentials, Target};

@@ -124,6 +124,12 @@ impl Cluster {
         self.await_promotion(shard);
     }
 
+    /// Has a primary hand over to its replica, losing no write. Follow with [`Cluster::settle`].
+    pub fn graceful_failover(&self, shard: usize) {
+        tell(self.replica(shard), "CLUSTER FAILOVER");
+        self.await_promotion(shard);
+    }
+
     /// Moves a slot and its keys to the next shard.
     pub fn move_slot(&self, slot: u16) {
         self.begin_migration(slot).finish();

@@ -1,5 +1,6 @@
 //! Waiting on conditions, and time bounds that hold on a busy machine.
 
+use std::fmt::Debug;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -48,4 +49,18 @@ pub fn within<T>(limit: Duration, action: impl FnOnce() -> T) -> T {
     let (result, took) = timed(action);
     assert!(took <= limit + SLACK, "took {took:?}, limit {limit:?}");
     result
+}
+
+/// For a limit too tight to meet every time on a busy machine: one of a few tries must meet it.
+/// Load only makes a try worse, so the best one shows what the library itself takes.
+#[track_caller]
+pub fn at_best<T: PartialOrd + Debug>(limit: T, mut measure: impl FnMut() -> T) {
+    let mut misses = Vec::new();
+    while misses.len() < 10 {
+        match measure() {
+            result if result <= limit => return,
+            result => misses.push(result),
+        }
+    }
+    panic!("every try was over {limit:?}: {misses:?}");
 }

@@ -10,7 +10,11 @@ pub struct Worker(Child);
 
 impl Worker {
     pub fn start(rig: &Rig, lease: Duration) -> Worker {
-        let role = format!("{} {}", rig.server.url(), lease.as_millis());
+        Worker::at(&rig.server.url(), lease)
+    }
+
+    pub fn at(url: &str, lease: Duration) -> Worker {
+        let role = format!("{url} {}", lease.as_millis());
         let child = Child::spawn(another_process_is_excluded_and_named, &role);
         assert_eq!(child.receive(), "ready");
         Worker(child)

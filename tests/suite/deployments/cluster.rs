@@ -104,3 +104,23 @@ fn a_silent_shard_does_not_delay_the_others() {
         waiter.join().unwrap().unwrap().unlock().unwrap();
     }
 }
+
+#[test]
+fn an_unlock_frees_the_other_shards_while_one_is_silent() {
+    let cluster = Cluster::start();
+    let builder = LockClient::builder(cluster.url()).io_timeout(LONG);
+    let client = builder.lease(LONG).build().unwrap();
+    let names: Vec<_> = (0..SHARDS)
+        .map(|s| names_on(&cluster, s).remove(0))
+        .collect();
+    let is_free = |shard: usize| !has_key(cluster.primary(shard), &key_of(&names[shard]));
+    for silent in 0..SHARDS {
+        let guard = client.lock_all(&names).unwrap();
+        cluster.primary(silent).suspend();
+        let unlock = thread::spawn(|| guard.unlock());
+        let others_are_free = || (0..SHARDS).all(|shard| shard == silent || is_free(shard));
+        within(ms(0), || eventually("the others are free", others_are_free));
+        cluster.primary(silent).resume();
+        unlock.join().unwrap().unwrap();
+    }
+}

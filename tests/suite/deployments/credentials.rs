@@ -85,3 +85,19 @@ fn a_callback_that_hangs_does_not_hold_the_caller() {
     let outcome = within(ms(200), || client.try_lock(NAME));
     assert_matches!(outcome, Err(Error::Unreachable { .. }));
 }
+
+#[test]
+fn a_callback_slower_than_io_timeout_still_gives_a_connection() {
+    let rig = guarded();
+    let asked = AtomicBool::new(false);
+    let builder = rig.builder().io_timeout(ms(300)).credentials_from(move || {
+        // So that the connection is opened for a caller, who has a deadline.
+        if !asked.swap(true, SeqCst) {
+            return Err("not yet".into());
+        }
+        thread::sleep(ms(400));
+        Ok(Credentials::new("app", "app-secret"))
+    });
+    let _guard = builder.build_lazy().unwrap().lock(NAME).unwrap();
+    assert_eq!(rig.keys(), [KEY]);
+}

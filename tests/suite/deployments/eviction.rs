@@ -32,6 +32,19 @@ fn an_evicting_server_is_refused_unless_allowed() {
 }
 
 #[test]
+fn the_health_check_sees_a_change_of_policy_and_its_repair_counts_at_once() {
+    let rig = Rig::new();
+    let client = rig.client();
+    cycle(&client);
+    set_policy(&rig.server, "allkeys-lru");
+    assert_refused(client.health_check(), &rig.server);
+    assert_refused(client.try_lock(NAME), &rig.server);
+    set_policy(&rig.server, "noeviction");
+    client.try_lock(NAME).unwrap().unlock().unwrap();
+    client.health_check().unwrap();
+}
+
+#[test]
 fn the_check_is_skipped_where_info_is_denied() {
     let rig = Rig::new();
     set_policy(&rig.server, "allkeys-lru");

@@ -2,6 +2,7 @@
 
 use super::load::Load;
 use super::*;
+use crate::support::deployment::{QUICK_REPLICATION, replicates};
 
 type Fault = fn(&Deployment, &str);
 
@@ -96,6 +97,43 @@ fn holders_renew_and_release_during_the_pause() {
             each_replicated(|deployment| assert_holders_go_on(deployment, fault));
         });
     });
+}
+
+#[test]
+fn a_graceful_cluster_failover_costs_no_holder_its_lock() {
+    let fail_over: Fault = |deployment, key| {
+        let Deployment::Cluster(cluster) = deployment else {
+            panic!("not a cluster");
+        };
+        cluster.graceful_failover(cluster.shard_of(key));
+        cluster.settle();
+    };
+    thread::scope(|scope| {
+        scope.spawn(|| assert_holders_go_on(&Deployment::cluster(), fail_over));
+        let deployment = Deployment::cluster();
+        let failed_unlocks = Load::run(&patient(deployment.builder()).lease(secs(3)), |load| {
+            fail_over(&deployment, KEY);
+            load.await_progress();
+        });
+        assert_matches!(failed_unlocks[..], []);
+    });
+}
+
+#[test]
+fn a_server_that_forgets_its_old_promotion_causes_no_pause() {
+    let start = |()| Server::start_configured(&[], |_| QUICK_REPLICATION.to_owned());
+    let [server, former] = [(); 2].map(start);
+    tell(&server, &format!("REPLICAOF 127.0.0.1 {}", former.port()));
+    eventually("it replicates", || replicates(&server, &former));
+    tell(&server, "REPLICAOF NO ONE");
+    let client = patient(LockClient::builder(server.url())).build().unwrap();
+
+    let remembers = || info(&server, "master_replid2").contains(|digit| digit != '0');
+    assert!(remembers());
+    tell(&server, "CONFIG SET repl-backlog-ttl 1");
+    eventually("it forgets", || !remembers());
+    tell(&server, "CLIENT KILL TYPE normal");
+    client.try_lock(NAME).unwrap().unlock().unwrap();
 }
 
 #[test]

@@ -21,6 +21,21 @@ fn a_lazy_client_starts_while_redis_is_down() {
 }
 
 #[test]
+fn a_lazy_client_meets_the_server_by_itself_and_so_notices_a_restart() {
+    let server = Server::start();
+    server.kill();
+    let builder = patient(LockClient::builder(server.url()));
+    let client = builder.build_lazy().unwrap();
+    // The outage outlasts its first tries.
+    thread::sleep(ms(500));
+    server.restart();
+    let has_asked = || ask::<String>(&server, "CLIENT LIST").contains("cmd=info");
+    within(ms(200), || eventually("it asks who is there", has_asked));
+    server.restart();
+    assert_matches!(client.try_lock(NAME), Err(Error::Recovering { .. }));
+}
+
+#[test]
 fn a_lazy_build_checks_settings_in_every_topology() {
     let server = Server::start();
     server.kill();
@@ -49,6 +64,26 @@ fn the_health_check_follows_the_server() {
     assert_matches!(health, Err(Error::Unreachable { .. }));
     server.resume();
     eventually("healthy again", || client.health_check().is_ok());
+}
+
+#[test]
+fn the_health_check_fails_on_a_demoted_primary() {
+    let (rig, successor) = (Rig::new(), Server::start());
+    let client = rig.builder().io_timeout(secs(1)).build().unwrap();
+    rig.run(&format!("REPLICAOF 127.0.0.1 {}", successor.port()));
+    let error = client.health_check().unwrap_err();
+    assert_matches!(error, Error::Refused { .. } if full_text(&error).contains("replica"));
+}
+
+/// Behind a name that now leads to the new primary, only a new connection can find it.
+#[test]
+fn the_health_check_leaves_its_socket_to_a_demoted_primary() {
+    let (rig, successor) = (Rig::new(), Server::start());
+    let client = rig.proxied(|builder| builder);
+    rig.run(&format!("REPLICAOF 127.0.0.1 {}", successor.port()));
+    let before = rig.info("total_connections_received");
+    client.health_check().unwrap_err();
+    assert_ne!(rig.info("total_connections_received"), before);
 }
 
 #[test]

@@ -14,6 +14,11 @@ fn line_of_workers(rig: &Rig, count: usize) -> Vec<Worker> {
     (1..=count).map(join).collect()
 }
 
+/// When the server granted `token`, by its own clock.
+fn granted_at(token: i64) -> Duration {
+    Duration::from_micros(token as u64 / 1024)
+}
+
 #[test]
 fn processes_get_the_lock_in_arrival_order() {
     let rig = Rig::new();
@@ -31,15 +36,25 @@ fn processes_get_the_lock_in_arrival_order() {
 }
 
 #[test]
-fn many_dead_waiters_delay_the_next_live_one_only_briefly() {
-    let rig = Rig::new();
-    let guard = rig.client().lock(NAME).unwrap();
-    let mut workers = line_of_workers(&rig, 21);
-    let survivor = workers.pop().unwrap();
-    drop(workers);
-    guard.unlock().unwrap();
-    within(ms(500), || survivor.token());
-    rig.assert_no_keys();
+fn many_dead_waiters_block_for_half_a_second_in_all() {
+    at_best(ms(500), || {
+        let rig = Rig::new();
+        let guard = rig.client().lock(NAME).unwrap();
+        let mut workers = line_of_workers(&rig, 21);
+        let survivor = workers.pop().unwrap();
+        let (value, now) = (rig.value().unwrap(), rig.now_ms());
+        for place in value.lines().filter(|line| line.starts_with("wait ")) {
+            let deadline: i64 = place.split(' ').nth(2).unwrap().parse().unwrap();
+            assert!(deadline <= now + 500, "at {now}: {place}");
+        }
+
+        drop(workers);
+        let all_dead = ms(rig.now_ms() as u64);
+        guard.unlock().unwrap();
+        let token = within(ms(500), || survivor.token());
+        rig.assert_no_keys();
+        granted_at(token) - all_dead
+    });
 }
 
 #[test]
@@ -76,12 +91,16 @@ fn a_waiter_whose_place_lapsed_gets_it_back() {
 #[test]
 fn a_holder_that_exits_without_releasing_blocks_for_the_rest_of_its_lease() {
     let rig = Rig::new();
-    let client = rig.client();
-    let started = Instant::now();
-    let holder = Worker::holding(&rig, RENEWED, "lock");
-    holder.send("exit");
-    let _guard = within(RENEWED, || client.lock(NAME).unwrap());
-    assert!(started.elapsed() >= RENEWED - ms(2));
+    let (client, lease) = (rig.client(), secs(1));
+    at_best(lease + ms(30), || {
+        let holder = Worker::start(&rig, lease);
+        holder.send("lock\nexit");
+        let first = holder.token();
+        let next = within(lease, || client.lock(NAME).unwrap());
+        let blocked = granted_at(next.fencing_token()) - granted_at(first);
+        assert!(blocked >= lease - ms(1), "{blocked:?}");
+        blocked
+    });
 }
 
 #[test]

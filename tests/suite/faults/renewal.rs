@@ -73,6 +73,67 @@ fn assert_survives_a_failed_renewal(prepare: impl Fn(&LockGuard) + Sync) {
 }
 
 #[test]
+fn a_lost_reply_to_a_long_leases_renewal_does_not_cost_a_short_lease() {
+    at_best(0, || {
+        let rig = Rig::new();
+        let client = rig.proxied(|builder| builder.io_timeout(secs(4)));
+        let long = client.request("long").lease(ms(4500)).lock().unwrap();
+        // This opens the connection that renewals use.
+        await_renewal(&client.request(NAME).lease(RENEWED).lock().unwrap());
+        rig.proxy.drop_next_reply();
+        eventually("the reply is lost", || rig.proxy.discarded() == 1);
+        let short = client.request(NAME).lease(ms(900)).lock().unwrap();
+        let lost = short.wait_lost(secs(1));
+        long.check().unwrap();
+        u8::from(lost)
+    });
+}
+
+#[test]
+fn renewal_survives_a_link_that_turns_slow_but_stays_within_io_timeout() {
+    let rig = Rig::new();
+    let client = rig.proxied(|builder| builder.io_timeout(secs(2)));
+    await_renewal(&client.request(NAME).lease(RENEWED).lock().unwrap());
+    let guard = client.request(NAME).lease(secs(5)).lock().unwrap();
+    rig.proxy.delay(ms(1100));
+    await_renewal(&guard);
+}
+
+#[test]
+fn a_cancelled_wait_on_a_slow_link_does_not_discard_the_other_connections() {
+    let rig = Rig::new();
+    let holder = rig.client();
+    let _held = holder.lock(NAME).unwrap();
+    // Longer than a cancelled wait stays to give up its place, so that costs its own connection.
+    rig.proxy.delay(ms(300));
+    let user = rig.user("~* &* +@all");
+    let client = rig.proxied(|builder| builder.credentials(user).io_timeout(secs(10)));
+    let kept = client.request("kept").lease(secs(4)).lock().unwrap();
+    let cancel = CancelToken::new();
+    let waiter = enqueue(&holder, 1, client.request(NAME).cancel_on(&cancel));
+    await_renewal(&kept);
+
+    let script_runners = || -> Vec<String> {
+        let list: String = rig.query(&["CLIENT", "LIST"]);
+        let lines = list
+            .lines()
+            .filter(|line| line.contains("cmd=eval") && line.contains("user=app"));
+        lines
+            .map(|line| line.split(' ').take(1).collect())
+            .collect()
+    };
+    let before = script_runners();
+    cancel.cancel();
+    assert_matches!(waiter.join().unwrap(), Err(Error::Cancelled { .. }));
+    await_renewal(&kept);
+    let after = script_runners();
+    assert!(
+        after.iter().any(|id| before.contains(id)),
+        "{before:?}, then {after:?}"
+    );
+}
+
+#[test]
 fn a_renewal_refused_by_a_busy_server_is_retried_in_time() {
     let rig = Rig::with(&["--lua-time-limit", "10"]);
     let guard = rig.client().request(NAME).lease(LEASE).lock().unwrap();

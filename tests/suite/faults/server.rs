@@ -114,3 +114,21 @@ fn a_key_that_becomes_forbidden_does_not_cost_the_other_locks_their_renewal() {
     before.unlock().unwrap();
     after.unlock().unwrap();
 }
+
+#[test]
+fn at_maxclients_calls_share_the_connection_that_is_open() {
+    let rig = Rig::new();
+    let client = rig.proxied(|builder| builder.pool_size(4));
+    rig.proxy.delay(ms(2));
+    rig.run("CONFIG SET maxclients 1");
+    // The load outlasts `io_timeout`, so that a caller who is passed over fails.
+    in_parallel(4, |index| {
+        let request = client.request(index.to_string());
+        let started = Instant::now();
+        while started.elapsed() < ms(1500) {
+            request.try_lock().unwrap().unlock().unwrap();
+        }
+    });
+    assert_ne!(rig.info("rejected_connections").unwrap(), "0");
+    rig.assert_no_keys();
+}

@@ -4,14 +4,32 @@ use crate::common::*;
 
 const RETRY: Duration = ms(20);
 
-/// Releases a lock that `client` is waiting for, and checks that it gets in.
+/// Releases a lock that `client` is waiting for, and checks that its next try gets in.
 fn assert_handover(holder: &LockClient, client: &LockClient, before_release: impl FnOnce()) {
     let guard = holder.lock(NAME).unwrap();
     let waiter = enqueue(holder, 1, client.request(NAME));
     before_release();
     guard.unlock().unwrap();
+    let tries = client.stats().round_trips;
     let guard = within(RETRY, || waiter.join().unwrap().unwrap());
+    // One try may have been under way at the release.
+    assert!(client.stats().round_trips <= tries + 2);
     guard.unlock().unwrap();
+}
+
+#[test]
+fn the_first_in_line_tries_once_in_every_retry_interval() {
+    let rig = Rig::new();
+    let client = rig.builder().retry_interval(RETRY).build().unwrap();
+    let await_tries = |count| {
+        let target = client.stats().round_trips + count;
+        eventually("more tries", || client.stats().round_trips >= target);
+    };
+    assert_handover(&rig.client(), &client, || {
+        // The first sleeps are shorter.
+        await_tries(10);
+        at_best(RETRY * 10, || timed(|| await_tries(10)).1);
+    });
 }
 
 #[test]

@@ -45,6 +45,25 @@ fn bad_urls_are_rejected() {
 }
 
 #[test]
+fn misplaced_credentials_are_rejected_and_not_shown() {
+    let rig = Rig::new();
+    let host = format!("127.0.0.1:{}", rig.server.port());
+    let socket = rig.server.dir().join("redis.sock").display().to_string();
+    for url in [
+        format!("redis+cluster://{host},password=hunter2"),
+        format!("redis+cluster://:hunter2@{host},:hunter2@{host}"),
+        format!("unix://{socket}?pass=hunter2#hunter2&db=2"),
+        format!("unix://app:hunter2@localhost{socket}"),
+    ] {
+        let builder = LockClient::builder(&url);
+        let error = builder.clone().build_lazy().expect_err(&url);
+        let shown = format!("{builder:?} {}", full_text(&error));
+        assert!(!shown.contains("hunter2"), "{shown}");
+        assert_names("credentials", Err::<(), _>(error));
+    }
+}
+
+#[test]
 fn senseless_settings_are_rejected_by_name() {
     let rig = Rig::new();
     let builder = || rig.builder();

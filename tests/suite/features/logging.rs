@@ -7,6 +7,7 @@ use crate::common::*;
 const SECRET: &str = "hunter2-secret";
 
 static RECORDS: Mutex<Vec<(Level, String)>> = Mutex::new(Vec::new());
+static BROKEN: AtomicBool = AtomicBool::new(false);
 
 struct Recorder;
 
@@ -18,6 +19,10 @@ impl log::Log for Recorder {
     fn log(&self, record: &log::Record) {
         let line = (record.level(), record.args().to_string());
         RECORDS.lock().unwrap().push(line);
+        if BROKEN.load(SeqCst) {
+            // A panic that prints nothing.
+            std::panic::resume_unwind(Box::new("the logger failed"));
+        }
     }
 
     fn flush(&self) {}
@@ -87,6 +92,28 @@ fn names_and_labels_cannot_forge_log_lines() {
         assert!(lines_at(Level::Debug, "forged") > 0);
         assert_nothing_logged(|_, line| line.contains(char::is_control));
     });
+}
+
+#[test]
+fn a_logger_that_panics_stops_no_renewal_and_wedges_no_name() {
+    recorded(
+        a_logger_that_panics_stops_no_renewal_and_wedges_no_name,
+        || {
+            BROKEN.store(true, SeqCst);
+            let rig = Rig::new();
+            let (holder, client) = (rig.client(), rig.client());
+            let kept = holder.request(NAME).lease(RENEWED).lock().unwrap();
+            let _lapsing = lapsing(holder.request("lapses"));
+            let waiter = enqueue(&holder, 1, client.request(NAME));
+            eventually("the loss is logged", || lines_at(Level::Warn, "lapses") > 0);
+            assert!(!kept.wait_lost(RENEWED));
+            assert!(lines_at(Level::Trace, NAME) > 0);
+
+            kept.unlock().unwrap();
+            waiter.join().unwrap().unwrap().unlock().unwrap();
+            client.try_lock(NAME).unwrap().unlock().unwrap();
+        },
+    );
 }
 
 /// Logs every form of the builder, its client and their errors, and expects locking to fail.

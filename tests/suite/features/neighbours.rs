@@ -42,6 +42,15 @@ fn a_waiter_recovers_a_key_once_it_is_older_than_the_lease() {
 }
 
 #[test]
+fn a_short_max_hold_does_not_make_a_key_stale_sooner() {
+    let rig = Rig::new();
+    rig.run(&format!("SET {KEY} {}", rig.now_ms() - 10_000));
+    let request = recovering(&rig).request(NAME).max_hold(secs(5));
+    assert_matches!(busy(request.try_lock()), Blocker::Foreign(_));
+    request.lease(secs(9)).try_lock().unwrap().unlock().unwrap();
+}
+
+#[test]
 fn recovery_spares_whatever_is_not_a_stale_timestamp() {
     let rig = Rig::new();
     let (client, stale, now) = (recovering(&rig), stale(&rig), rig.now_ms());

@@ -121,6 +121,49 @@ fn a_revoked_holder_keeps_others_out_until_it_lapses_or_leaves() {
 }
 
 #[test]
+fn a_revocation_or_deletion_is_noticed_during_a_long_extension() {
+    let reasons = [LossReason::Revoked, LossReason::Gone];
+    in_parallel(reasons.len(), |index| {
+        let rig = Rig::new();
+        let operator = rig.client();
+        let guard = rig.client().request(NAME).lease(RENEWED).lock().unwrap();
+        guard.extend(LONG).unwrap();
+        match reasons[index] {
+            LossReason::Gone => rig.run("DEL lock:job"),
+            _ => assert!(operator.revoke(NAME, &only_holder(&operator).id).unwrap()),
+        }
+        assert!(guard.wait_lost(RENEWED + SLACK));
+        assert_eq!(loss(guard.check()), reasons[index]);
+    });
+}
+
+#[test]
+fn the_runbooks_script_revokes_one_holder() {
+    let page = include_str!("../../../docs/deployment.md");
+    let (_, command) = page.split_once("redis-cli EVAL \"").unwrap();
+    let (quoted, args) = command.split_once('"').unwrap();
+    assert!(args.starts_with(" 1 lock:report <id>\n"));
+    // All that a shell does to this text.
+    assert!(!quoted.contains(['$', '`', '!']));
+    let script = quoted.replace(r"\\", r"\");
+
+    let rig = Rig::new();
+    let operator = rig.client();
+    let stuck = rig.client().request(NAME).shared().lease(RENEWED);
+    let stuck = stuck.lock().unwrap();
+    let id = only_holder(&operator).id;
+    let healthy = rig.client().lock_shared(NAME).unwrap();
+    assert_eq!(rig.query::<u8>(&["EVAL", &script, "1", KEY, &id]), 1);
+    assert!(rig.query::<i64>(&["PTTL", KEY]) > 0);
+
+    assert!(stuck.wait_lost(RENEWED + SLACK));
+    assert_eq!(loss(stuck.check()), LossReason::Revoked);
+    healthy.extend(LONG * 2).unwrap();
+    healthy.unlock().unwrap();
+    within(RENEWED, || drop(operator.lock(NAME).unwrap()));
+}
+
+#[test]
 fn revoke_now_removes_one_holder_at_once() {
     let rig = Rig::new();
     let operator = rig.client();

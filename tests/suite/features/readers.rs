@@ -124,3 +124,24 @@ fn a_lost_guard_or_a_permit_cannot_downgrade() {
     rejected(client.semaphore(NAME, 2).lock().unwrap().downgrade());
     rig.assert_no_keys();
 }
+
+#[test]
+fn readers_with_deadlines_of_their_own_never_share_an_entry() {
+    let rig = Rig::new();
+    let holder = rig.client();
+    let reading = rig.client().request(NAME).shared().lease(LONG / 4);
+    for request in [reading.clone().auto_renew(false), reading.max_hold(LONG)] {
+        let writer = holder.lock(NAME).unwrap();
+        let readers = [(); 2].map(|()| enqueue(&holder, 1, request.clone()));
+        throughout(ms(50), "waiting", || !readers[1].is_finished());
+        writer.unlock().unwrap();
+        let [extended, other] = readers.map(|reader| reader.join().unwrap().unwrap());
+        assert_eq!(holder.inspect(NAME).unwrap().holders.len(), 2);
+
+        extended.extend(LONG / 2).unwrap();
+        extended.unlock().unwrap();
+        assert!(other.remaining() <= LONG / 4);
+        assert!(ms(rig.query(&["PTTL", KEY])) <= LONG / 4);
+        other.unlock().unwrap();
+    }
+}

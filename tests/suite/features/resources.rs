@@ -52,12 +52,10 @@ fn threads_and_connections_end_with_the_last_handle() {
 
 #[test]
 fn ten_thousand_locks_are_renewed_by_a_few_threads() {
-    // An unoptimised build on a busy machine needs seconds for each round of renewals.
-    const LEASE: Duration = secs(10);
     isolated(ten_thousand_locks_are_renewed_by_a_few_threads, || {
         let rig = Rig::new();
         let before = threads();
-        let client = rig.builder().lease(LEASE).build().unwrap();
+        let client = rig.builder().lease(RENEWED).build().unwrap();
         let lock = |index: usize| client.lock(index.to_string()).unwrap();
         let lock_share = |thread| (thread..10_000).step_by(50).map(lock).collect::<Vec<_>>();
         let guards = in_parallel(50, lock_share);
@@ -66,7 +64,7 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
 
         let few_threads = || threads() <= before + 8;
         eventually("the callers have ended", few_threads);
-        throughout(LEASE * 2, "a few threads", few_threads);
+        throughout(RENEWED * 5, "a few threads", few_threads);
         let lost = guards.iter().flatten().filter(|guard| !guard.is_held());
         assert_eq!(
             lost.map(LockGuard::name).take(5).collect::<Vec<_>>(),

@@ -109,6 +109,16 @@ fn a_plain_lock_ignores_and_keeps_the_done_mark() {
 }
 
 #[test]
+fn done_is_reported_while_the_same_client_holds_a_plain_lock() {
+    let rig = Rig::new();
+    let client = rig.client();
+    assert_eq!(run(&client), RunOnce::Ran(7));
+    let _guard = client.lock(NAME).unwrap();
+    let outcome = client.request(NAME).try_run_once(LONG, succeed);
+    assert_eq!(outcome.unwrap(), RunOnce::AlreadyDone);
+}
+
+#[test]
 fn a_full_server_still_records_done() {
     let rig = Rig::new();
     let client = rig.client();

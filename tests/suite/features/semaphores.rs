@@ -119,3 +119,18 @@ fn a_name_has_a_thousand_holders_at_most() {
     last.unlock().unwrap();
     permit.try_lock().unwrap().unlock().unwrap();
 }
+
+#[test]
+fn a_waiter_with_a_lower_limit_is_not_overtaken() {
+    let rig = Rig::new();
+    let client = rig.client();
+    let wide = client.semaphore(NAME, 10);
+    for waiting in [rig.client(), client.clone()] {
+        let guards = [(); 2].map(|()| wide.try_lock().unwrap());
+        let narrow = enqueue(&client, 1, waiting.semaphore(NAME, 2));
+        busy(wide.try_lock());
+        busy(rig.client().semaphore(NAME, 10).try_lock());
+        drop(guards);
+        narrow.join().unwrap().unwrap().unlock().unwrap();
+    }
+}

@@ -126,3 +126,48 @@ fn free_names_cost_the_same_round_trips_however_many() {
     assert_eq!([2, 100, 1000].map(cost), [2; 3]);
     rig.assert_no_keys();
 }
+
+#[test]
+fn a_guard_that_had_to_wait_gets_its_whole_term() {
+    const TERM: Duration = secs(4);
+    in_parallel(2, |index| {
+        let rig = Rig::new();
+        let (holder, request) = (rig.client(), rig.client().request_all(["a", NAME]));
+        let request = match index {
+            0 => request.max_hold(TERM),
+            _ => request.lease(TERM).auto_renew(false),
+        };
+        let blocker = holder.lock(NAME).unwrap();
+        let waiter = enqueue(&holder, 1, request);
+        throughout(ms(400), "waiting", || !waiter.is_finished());
+        let freed = Instant::now();
+        blocker.unlock().unwrap();
+
+        let guard = waiter.join().unwrap().unwrap();
+        for left in [guard.remaining(), ms(rig.query(&["PTTL", "lock:a"]))] {
+            assert!(left + freed.elapsed() > TERM - TERM / 50, "{left:?} left");
+        }
+    });
+}
+
+#[test]
+fn many_busy_names_cost_a_few_grants_each() {
+    let rig = Rig::new();
+    let (holder, client) = (rig.client(), rig.client());
+    let names: Vec<_> = (10..70).map(|index| index.to_string()).collect();
+    let taken = names
+        .iter()
+        .step_by(2)
+        .map(|name| holder.lock(name).unwrap());
+    let taken: Vec<_> = taken.collect();
+    let request = client.request_all(&names).wait_timeout(LONG);
+    let waiter = thread::spawn(move || request.lock());
+    for guard in taken {
+        eventually("it waits for this name", || {
+            !holder.inspect(guard.name()).unwrap().waiters.is_empty()
+        });
+    }
+    let _guard = waiter.join().unwrap().unwrap();
+    let grants = client.stats().grants;
+    assert!(grants <= 3 * names.len() as u64, "{grants} grants");
+}

@@ -42,7 +42,7 @@ pub(super) fn exchange(
     let grants = || calls.iter().any(|call| call.settled_for.is_some());
     if server.eviction_policy().is_some()
         && grants()
-        && let Err(fault) = server.look_over(&mut link.connection)
+        && let Err(fault) = server.look_again(link)
     {
         return vec![Err(fault.before_connecting()); calls.len()];
     }

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use super::batch::{self, CALLS_PER_SCRIPT};
+use super::fault::Outlook;
 use super::pool::Pool;
 use super::{Answer, Call};
 use crate::base::clock::Moment;
@@ -32,8 +33,8 @@ pub(super) struct Lane(Sender<Errand>);
 struct Runner {
     pool: Pool,
     errands: Receiver<Errand>,
-    /// Doubles the patience for each recent round trip that ran out of it.
-    setbacks: u32,
+    /// Whether the last round trip ran short of time, so that the next gets all it can.
+    set_back: bool,
 }
 
 impl Lane {
@@ -43,7 +44,7 @@ impl Lane {
             Runner {
                 pool,
                 errands,
-                setbacks: 0,
+                set_back: false,
             }
             .run()
         });
@@ -74,22 +75,27 @@ impl Runner {
     }
 
     /// A restart is noticed only by comparison, and its pause runs from then. So a server is met
-    /// before it is needed, and looked at while the client is idle.
+    /// before it is needed, and looked at while the client is idle. Says if the next look can wait.
     fn keep_in_touch(&self) -> bool {
         let server = &self.pool.server;
-        if !server.heard.load(Ordering::Relaxed) {
-            let deadline = Moment::now() + self.patience();
-            let _ = self
-                .pool
-                .with_link(deadline, |link| server.look_over(&mut link.connection));
+        if server.heard.swap(false, Ordering::Relaxed) {
+            return true;
         }
-        server.heard.swap(false, Ordering::Relaxed)
+        let deadline = Moment::now() + self.patience();
+        let looked = self
+            .pool
+            .with_link(deadline, |link| server.look_again(link))
+            .flatten();
+        server.heard.store(false, Ordering::Relaxed);
+        !looked.is_err_and(|fault| fault.outlook != Outlook::Lasting)
     }
 
     fn patience(&self) -> Duration {
         let server = &self.pool.server;
-        let usual = server.ample_time().max(LEAST_PATIENCE);
-        (usual * (1 << self.setbacks)).min(server.context.dialer.io_timeout)
+        server
+            .ample_time()
+            .max(LEAST_PATIENCE)
+            .min(server.context.dialer.io_timeout)
     }
 
     fn send(&mut self, first: Errand) {
@@ -101,19 +107,21 @@ impl Runner {
             .map(|errand| errand.timeout)
             .max()
             .unwrap_or_default();
-        let (server, patience) = (&self.pool.server, self.patience());
-        let began = Moment::now();
-        let deadline = began + wanted.min(patience);
-        let answers = self.pool.with_link(deadline, |link| {
-            batch::exchange(server, link, &calls, deadline)
+        let timeout = if self.set_back {
+            wanted
+        } else {
+            wanted.min(self.patience())
+        };
+
+        // Connecting and calling each have the whole timeout.
+        let mut began = Moment::now();
+        let answers = self.pool.with_link(began + timeout, |link| {
+            began = Moment::now();
+            link.connection.set_deadline(began + timeout);
+            batch::exchange(&self.pool.server, link, &calls, began + timeout)
         });
-        // Waiting for replicas takes half of the time at most.
-        let ran_out = began.elapsed() > wanted.min(patience) / 2;
-        if !ran_out {
-            self.setbacks = self.setbacks.saturating_sub(1);
-        } else if patience < server.context.dialer.io_timeout {
-            self.setbacks += 1;
-        }
+        // Waiting for replicas gives up at half time.
+        self.set_back = began.elapsed() > self.patience().min(timeout) / 2;
         let answers = answers.unwrap_or_else(|fault| {
             // A backlog must not outlive its purpose, one timeout after another.
             taken.extend(self.errands.try_iter());

@@ -54,7 +54,7 @@ impl Node {
         self.gate.pool.with_link(deadline, |link| {
             link.connection
                 .query::<()>(cmd("EVAL").arg(source).arg(0))?;
-            self.server.look_over(&mut link.connection)?;
+            self.server.look_again(link)?;
             self.server.check_settled(period)
         })?
     }

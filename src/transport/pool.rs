@@ -17,7 +17,7 @@ use crate::base::clock::Moment;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(180);
 /// r2d2 does not wake a waiter when a broken connection makes room, so waiters ask again.
 const RECHECK: Duration = Duration::from_millis(100);
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(2);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(10);
 
 struct Manager {
     server: Arc<Server>,

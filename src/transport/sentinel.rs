@@ -23,6 +23,9 @@ use crate::base::spawn;
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// One failed poll may only mean that this process was suspended during it.
 const FAILURES_TO_GIVE_UP: u32 = 2;
+/// Locking stops while the view is stale but not yet given up, so slower polls do not count
+/// as signs of life.
+const SLOW_POLL: Duration = Duration::from_millis(450);
 
 struct Watch {
     routes: Weak<Routes>,
@@ -63,10 +66,9 @@ pub(super) fn watch(routes: &Arc<Routes>, sentinels: Sentinels) {
 
 impl Watch {
     fn poll(&self, index: usize, sentinel: &Address) {
-        let mut kept = None;
+        let (mut kept, mut dialer) = (None, self.dialer.clone());
         loop {
-            let answer = self
-                .dialer
+            let answer = dialer
                 .redial(sentinel, &mut kept)
                 .and_then(|it| self.ask(it));
             let Some(routes) = self.routes.upgrade() else {
@@ -75,6 +77,12 @@ impl Watch {
             let mut views = self.views.lock();
             let was_blind = is_blind(&views);
             match answer {
+                Ok(view) if view.asked_at.is_some_and(|at| at.elapsed() > SLOW_POLL) => {
+                    views[index] = View {
+                        failures: views[index].failures,
+                        ..view
+                    };
+                }
                 Ok(view) => views[index] = view,
                 Err(fault) => {
                     kept = None;
@@ -89,6 +97,12 @@ impl Watch {
                     routes.report(sentinel, fault);
                 }
             }
+            let relied_on =
+                views[index].primary.is_some() && views[index].failures < FAILURES_TO_GIVE_UP;
+            dialer.io_timeout =
+                self.dialer
+                    .io_timeout
+                    .min(if relied_on { SLOW_POLL } else { Duration::MAX });
             install(&routes, &views);
             drop((views, routes));
             thread::sleep(POLL_INTERVAL);

@@ -72,8 +72,14 @@ impl Server {
         handshake.map_or(self.context.dialer.io_timeout, |time| time * 3)
     }
 
+    /// Checks that the server is still fit. If it is not, its address may lead to one that is.
+    pub fn look_again(&self, link: &mut Link) -> Result<(), Fault> {
+        let looked = self.look_over(&mut link.connection);
+        looked.map(drop).inspect_err(|_| self.retire(link))
+    }
+
     /// Asks the server about itself. Returns the generation that `connection` belongs to.
-    pub fn look_over(&self, connection: &mut Connection) -> Result<u64, Fault> {
+    fn look_over(&self, connection: &mut Connection) -> Result<u64, Fault> {
         let survey = Survey::take(connection, &self.context)?;
         let mut standing = self.standing.lock();
         let known = standing.last_survey.take();
@@ -113,20 +119,26 @@ impl Server {
 
     /// Refuses a call that this server cannot be trusted with now.
     pub fn admit(&self, call: &Call) -> Result<(), Fault> {
-        // A client that was suspended through a failover must hear of it before it acts.
-        let lapsed = |until: Moment| until != Moment::NEVER && until.left().is_none();
-        if call.durable && self.standing.lock().primary_until.is_some_and(lapsed) {
-            return Err(Fault::timed_out(
-                &self.address,
-                "it is not known to be the primary still",
-            ));
+        match call.settled_for {
+            Some(period) => self.check_settled(period),
+            None if call.durable => self.check_current(),
+            None => Ok(()),
         }
-        call.settled_for
-            .map_or(Ok(()), |period| self.check_settled(period))
     }
 
-    /// Fails unless the server keeps its keys, and has not changed for `period`.
+    /// A client that was suspended through a failover must hear of it before it acts.
+    fn check_current(&self) -> Result<(), Fault> {
+        match self.standing.lock().primary_until {
+            Some(until) if until != Moment::NEVER && until.left().is_none() => Err(
+                Fault::timed_out(&self.address, "it is no longer known to be the primary"),
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails unless the server is the primary, keeps its keys, and has not changed for `period`.
     pub fn check_settled(&self, period: Duration) -> Result<(), Fault> {
+        self.check_current()?;
         let address = || self.address.to_string();
         if let Some(policy) = self.eviction_policy() {
             let address = address();

@@ -23,12 +23,7 @@ fn main() {
     let server = server::Server::start();
     let endpoint = Endpoint::plain(server.url());
     sweep(&mut criterion, &endpoint, "one-name", Workload::one_name);
-    sweep(
-        &mut criterion,
-        &endpoint,
-        "many-names",
-        Workload::many_names,
-    );
+    sweep(&mut criterion, &endpoint, "many-names", Workload::many_names);
     criterion.final_summary();
 }
 
@@ -39,25 +34,20 @@ fn sweep(
     shape: fn(usize) -> Workload,
 ) {
     let mut group = criterion.benchmark_group(title);
-    group
-        .sampling_mode(SamplingMode::Flat)
-        .throughput(Throughput::Elements(1));
+    group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(1));
     for threads in THREAD_COUNTS {
         let workload = shape(threads);
         for contender in EVERYONE {
             // Connected on first use, so that a filter skips the set-up too.
             let mut team = None;
-            group.bench_function(
-                BenchmarkId::new(contender.to_string(), threads),
-                |bencher| {
-                    let team = team.get_or_insert_with(|| {
-                        let mut team = contender.connect(endpoint, threads, workload.names);
-                        workload.warm_up(&mut team.lockers);
-                        team
-                    });
-                    bencher.iter_custom(|cycles| time(&workload, &mut team.lockers, cycles));
-                },
-            );
+            group.bench_function(BenchmarkId::new(contender.to_string(), threads), |bencher| {
+                let team = team.get_or_insert_with(|| {
+                    let mut team = contender.connect(endpoint, threads, workload.names);
+                    workload.warm_up(&mut team.lockers);
+                    team
+                });
+                bencher.iter_custom(|cycles| time(&workload, &mut team.lockers, cycles));
+            });
         }
     }
     group.finish();

@@ -56,11 +56,7 @@ impl LockClientBuilder {
                 io_timeout: Duration::from_secs(1),
                 turn: Duration::from_millis(5),
             },
-            policy: Policy {
-                pool_size: 8,
-                min_replicas: 0,
-                allow_eviction: false,
-            },
+            policy: Policy { pool_size: 8, min_replicas: 0, allow_eviction: false },
             key_prefix: "lock:".to_owned(),
             recover_stale_keys: false,
             login: None,
@@ -197,9 +193,7 @@ impl LockClientBuilder {
             (_, None) => {}
             (Topology::Sentinel(sentinels), given) => sentinels.credentials = given,
             _ => {
-                return Err(Error::config(
-                    "sentinel_credentials needs a redis+sentinel:// URL",
-                ));
+                return Err(Error::config("sentinel_credentials needs a redis+sentinel:// URL"));
             }
         }
         let protocol = Protocol {
@@ -235,21 +229,14 @@ impl LockClientBuilder {
     fn dialer(&self, location: &Location) -> Result<Dialer, Error> {
         #[cfg(not(feature = "tls"))]
         if location.tls {
-            return Err(Error::config(
-                "rediss:// needs the `tls` cargo feature of redlatch",
-            ));
+            return Err(Error::config("rediss:// needs the `tls` cargo feature of redlatch"));
         }
         #[cfg(feature = "tls")]
         if !location.tls && (self.tls.ca.is_some() || self.tls.identity.is_some()) {
-            return Err(Error::config(
-                "tls_ca and tls_identity need a rediss:// URL",
-            ));
+            return Err(Error::config("tls_ca and tls_identity need a rediss:// URL"));
         }
         Ok(Dialer {
-            login: self
-                .login
-                .clone()
-                .or(location.credentials.clone().map(Login::from)),
+            login: self.login.clone().or(location.credentials.clone().map(Login::from)),
             database: location.database,
             io_timeout: self.timing.io_timeout,
             #[cfg(feature = "tls")]

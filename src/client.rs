@@ -42,10 +42,7 @@ impl LockClient {
     }
 
     pub(crate) fn new(engine: Engine, terms: Terms) -> Self {
-        Self {
-            engine: Arc::new(engine),
-            terms: Arc::new(terms),
-        }
+        Self { engine: Arc::new(engine), terms: Arc::new(terms) }
     }
 
     /// Takes the lock, or fails with [`Error::Busy`] once the wait is over.
@@ -60,11 +57,7 @@ impl LockClient {
 
     /// Takes the lock, or fails with [`Error::Busy`] after `wait`.
     pub fn try_lock_for(&self, name: impl AsRef<str>, wait: Duration) -> Result<LockGuard, Error> {
-        let wish = Wish {
-            terms: &self.terms,
-            wait,
-            cancel: None,
-        };
+        let wish = Wish { terms: &self.terms, wait, cancel: None };
         LockGuard::acquire(&self.engine, &[name], wish).map_err(Denial::into_error)
     }
 
@@ -139,8 +132,7 @@ impl LockClient {
     /// # Ok::<(), redlatch::Error>(())
     /// ```
     pub fn semaphore(&self, name: impl AsRef<str>, limit: u32) -> LockRequest {
-        self.request(name)
-            .in_mode(Mode::Permits { count: 1, limit })
+        self.request(name).in_mode(Mode::Permits { count: 1, limit })
     }
 
     /// Takes over the hold that [`LockGuard::into_ticket`] left, with a higher fencing token and

@@ -34,9 +34,7 @@ impl LockGuard {
         names: &[impl AsRef<str>],
         wish: Wish<'_>,
     ) -> Result<Self, Denial> {
-        names
-            .iter()
-            .try_for_each(|name| check_name(name.as_ref()))?;
+        names.iter().try_for_each(|name| check_name(name.as_ref()))?;
         let cancel = wish.cancel.cloned();
         Ok(Self::new(engine, engine.acquire(names, wish)?, cancel))
     }
@@ -47,13 +45,7 @@ impl LockGuard {
         cancel: Option<CancelToken>,
     ) -> Self {
         let mode = shares[0].lease.terms.mode;
-        Self {
-            engine: engine.clone(),
-            shares,
-            mode,
-            cancel,
-            loss: OnceLock::new(),
-        }
+        Self { engine: engine.clone(), shares, mode, cancel, loss: OnceLock::new() }
     }
 
     /// The lock's name; with several, the first in sorted order.
@@ -73,17 +65,13 @@ impl LockGuard {
 
     /// The [fencing token](Self::fencing_token) for `name`, if this guard has that name.
     pub fn fencing_token_for(&self, name: impl AsRef<str>) -> Option<i64> {
-        let found = self
-            .shares
-            .binary_search_by(|share| (*share.lease.name).cmp(name.as_ref()));
+        let found = self.shares.binary_search_by(|share| (*share.lease.name).cmp(name.as_ref()));
         found.ok().map(|at| self.shares[at].token())
     }
 
     /// Each name, in sorted order, with its [fencing token](Self::fencing_token).
     pub fn fencing_tokens(&self) -> impl Iterator<Item = (&str, i64)> {
-        self.shares
-            .iter()
-            .map(|share| (&*share.lease.name, share.token()))
+        self.shares.iter().map(|share| (&*share.lease.name, share.token()))
     }
 
     /// Whether every name is still held. Once false, always false. No I/O.
@@ -98,10 +86,7 @@ impl LockGuard {
 
     /// How long the lock is safe without a further renewal; zero if it is lost. No I/O.
     pub fn remaining(&self) -> Duration {
-        let each = self
-            .shares
-            .iter()
-            .map(|share| share.lease.remaining().unwrap_or_default());
+        let each = self.shares.iter().map(|share| share.lease.remaining().unwrap_or_default());
         each.min().unwrap_or_default()
     }
 
@@ -140,9 +125,7 @@ impl LockGuard {
     fn loss(&self) -> &Event {
         self.loss.get_or_init(|| {
             let event = Arc::default();
-            self.shares
-                .iter()
-                .for_each(|share| share.lease.watch(&event));
+            self.shares.iter().for_each(|share| share.lease.watch(&event));
             event
         })
     }
@@ -168,10 +151,7 @@ impl LockGuard {
         let shares = self.end();
         let ids = self.engine.hand_over(&shares, self.mode)?;
         let names = shares.iter().map(|share| share.lease.name.to_string());
-        Ok(Ticket {
-            mode: self.mode,
-            holds: names.zip(ids).collect(),
-        })
+        Ok(Ticket { mode: self.mode, holds: names.zip(ids).collect() })
     }
 
     /// Releases the lock. `Ok` means that Redis has freed it or a waiting thread is taking it.

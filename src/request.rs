@@ -96,20 +96,14 @@ impl LockRequest {
     /// Ends the wait with [`Error::Cancelled`] when `token` is cancelled. It also ends the
     /// guard's [`wait_lost`](LockGuard::wait_lost), but never the hold.
     pub fn cancel_on(self, token: &CancelToken) -> Self {
-        Self {
-            cancel: Some(token.clone()),
-            ..self
-        }
+        Self { cancel: Some(token.clone()), ..self }
     }
 
     /// Asks for the read side: any number of shared holders, or one exclusive holder. Both kinds
     /// are served in order of arrival.
     pub fn shared(self) -> Self {
         match self.terms.mode {
-            Mode::Permits { .. } => Self {
-                misuse: Some("a semaphore cannot be shared"),
-                ..self
-            },
+            Mode::Permits { .. } => Self { misuse: Some("a semaphore cannot be shared"), ..self },
             _ => self.in_mode(Mode::Shared),
         }
     }
@@ -119,23 +113,18 @@ impl LockRequest {
     pub fn permits(self, count: u32) -> Self {
         match self.terms.mode {
             Mode::Permits { limit, .. } => self.in_mode(Mode::Permits { count, limit }),
-            _ => Self {
-                misuse: Some("only a semaphore has permits"),
-                ..self
-            },
+            _ => Self { misuse: Some("only a semaphore has permits"), ..self },
         }
     }
 
     /// Takes the lock, or fails with [`Error::Busy`] once the wait is over.
     pub fn lock(&self) -> Result<LockGuard, Error> {
-        self.acquire(&self.terms, self.wait)
-            .map_err(Denial::into_error)
+        self.acquire(&self.terms, self.wait).map_err(Denial::into_error)
     }
 
     /// Takes the lock if that needs no wait, or fails with [`Error::Busy`].
     pub fn try_lock(&self) -> Result<LockGuard, Error> {
-        self.acquire(&self.terms, Duration::ZERO)
-            .map_err(Denial::into_error)
+        self.acquire(&self.terms, Duration::ZERO).map_err(Denial::into_error)
     }
 
     /// Takes the lock, runs `work` and unlocks, also after a panic.
@@ -192,10 +181,7 @@ impl LockRequest {
         if self.names.len() != 1 || self.terms.mode != Mode::Exclusive {
             return Err(Error::config("run_once needs an exclusive request for one name").into());
         }
-        let terms = Terms {
-            remember: Some(remember),
-            ..Terms::clone(&self.terms)
-        };
+        let terms = Terms { remember: Some(remember), ..Terms::clone(&self.terms) };
         self.acquire(&Arc::new(terms), wait)
     }
 
@@ -208,11 +194,7 @@ impl LockRequest {
             return Err(Error::config(message).into());
         }
         terms.check()?;
-        let wish = Wish {
-            terms,
-            wait,
-            cancel: self.cancel.as_ref(),
-        };
+        let wish = Wish { terms, wait, cancel: self.cancel.as_ref() };
         LockGuard::acquire(&self.engine, &self.names, wish)
     }
 }

@@ -30,14 +30,8 @@ pub const REDLATCH: Contender = Contender::Redlatch(Feature::Exclusive);
 pub const BARE_1MS: Contender = Contender::Bare { retry_ms: 1 };
 pub const BARE_20MS: Contender = Contender::Bare { retry_ms: 20 };
 pub const RSLOCK: Contender = Contender::Rslock { retry_ms: 3 };
-pub const EVERYONE: [Contender; 6] = [
-    REDLATCH,
-    Contender::Article,
-    BARE_1MS,
-    BARE_20MS,
-    RSLOCK,
-    Contender::Mutex,
-];
+pub const EVERYONE: [Contender; 6] =
+    [REDLATCH, Contender::Article, BARE_1MS, BARE_20MS, RSLOCK, Contender::Mutex];
 
 /// One thread's way to a lock: waits for the name however long it takes, calls back, and unlocks.
 pub type Locker = Box<dyn FnMut(&Name, &mut dyn FnMut()) + Send>;
@@ -51,9 +45,7 @@ pub struct Team {
 impl Team {
     /// Only redlatch counts them.
     pub fn round_trips(&self) -> u64 {
-        self.client
-            .as_ref()
-            .map_or(0, |client| client.stats().round_trips)
+        self.client.as_ref().map_or(0, |client| client.stats().round_trips)
     }
 }
 
@@ -73,10 +65,7 @@ impl Contender {
             }
             Self::Mutex => Box::new(peers::mutexes(names)),
         };
-        Team {
-            lockers: (0..threads).map(|_| locker()).collect(),
-            client,
-        }
+        Team { lockers: (0..threads).map(|_| locker()).collect(), client }
     }
 
     /// A locker for a lone thread on one name.
@@ -113,10 +102,7 @@ impl Name {
     const PREFIX: &str = "lock:";
 
     pub fn new(index: usize) -> Self {
-        let mut name = Self {
-            index: !index,
-            key: Self::PREFIX.to_owned(),
-        };
+        let mut name = Self { index: !index, key: Self::PREFIX.to_owned() };
         name.set(index);
         name
     }

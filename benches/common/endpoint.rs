@@ -15,10 +15,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     pub fn plain(url: impl Into<String>) -> Self {
-        Self {
-            url: url.into(),
-            ca: None,
-        }
+        Self { url: url.into(), ca: None }
     }
 
     /// A client with the default settings.
@@ -34,23 +31,13 @@ impl Endpoint {
 
     /// A client of the redis crate for a single server.
     pub fn client(&self) -> Client {
-        let info = self
-            .url
-            .as_str()
-            .into_connection_info()
-            .expect("a URL of one server");
+        let info = self.url.as_str().into_connection_info().expect("a URL of one server");
         let info = info.set_tcp_settings(no_delay());
         let client = match &self.ca {
             None => Client::open(info),
             Some(ca) => {
                 let root_cert = Some(ca.clone().into_bytes());
-                Client::build_with_tls(
-                    info,
-                    TlsCertificates {
-                        client_tls: None,
-                        root_cert,
-                    },
-                )
+                Client::build_with_tls(info, TlsCertificates { client_tls: None, root_cert })
             }
         };
         client.expect("valid client settings")
@@ -62,14 +49,8 @@ impl Endpoint {
             return Box::new(self.client().get_connection().expect("connect"));
         };
         let seeds = seeds.split(',').map(|seed| format!("redis://{seed}"));
-        let client = ClusterClient::builder(seeds)
-            .tcp_settings(no_delay())
-            .build();
-        Box::new(
-            client
-                .and_then(|client| client.get_connection())
-                .expect("connect to the cluster"),
-        )
+        let client = ClusterClient::builder(seeds).tcp_settings(no_delay()).build();
+        Box::new(client.and_then(|client| client.get_connection()).expect("connect to the cluster"))
     }
 }
 

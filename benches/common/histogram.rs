@@ -14,10 +14,7 @@ pub struct Histogram {
 
 impl Default for Histogram {
     fn default() -> Self {
-        Self {
-            buckets: vec![0; BUCKETS],
-            longest: Duration::ZERO,
-        }
+        Self { buckets: vec![0; BUCKETS], longest: Duration::ZERO }
     }
 }
 

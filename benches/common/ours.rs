@@ -53,12 +53,10 @@ impl Feature {
     fn prepare(self, client: &LockClient, name: &Name) -> Vec<LockGuard> {
         let name = name.text();
         let guards = match self {
-            Self::Permit { limit, taken } => (0..taken)
-                .map(|_| client.semaphore(name, limit).lock())
-                .collect(),
-            Self::RunDone => client
-                .run_once(name, REMEMBER, |_| Ok(()))
-                .map(|_| Vec::new()),
+            Self::Permit { limit, taken } => {
+                (0..taken).map(|_| client.semaphore(name, limit).lock()).collect()
+            }
+            Self::RunDone => client.run_once(name, REMEMBER, |_| Ok(())).map(|_| Vec::new()),
             Self::Inspect => client.lock(name).map(|guard| vec![guard]),
             _ => Ok(Vec::new()),
         };

@@ -20,12 +20,7 @@ pub fn article(endpoint: &Endpoint) -> Locker {
     let mut connection = endpoint.connection();
     Box::new(move |name, held| {
         let (redis, key) = (&mut *connection, name.key());
-        while !cmd("SETNX")
-            .arg(key)
-            .arg(unix_millis())
-            .query::<bool>(redis)
-            .expect("SETNX")
-        {
+        while !cmd("SETNX").arg(key).arg(unix_millis()).query::<bool>(redis).expect("SETNX") {
             let stamp: Option<u64> = cmd("GET").arg(key).query(redis).expect("GET");
             if stamp.is_some_and(|stamp| stamp + (LEASE.as_millis() as u64) < unix_millis()) {
                 cmd("DEL").arg(key).exec(redis).expect("DEL");
@@ -33,11 +28,7 @@ pub fn article(endpoint: &Endpoint) -> Locker {
             // What the article's code does, though its comment says 20 ms.
             sleep(Duration::from_nanos(20));
         }
-        cmd("EXPIRE")
-            .arg(key)
-            .arg(LEASE.as_secs())
-            .exec(redis)
-            .expect("EXPIRE");
+        cmd("EXPIRE").arg(key).arg(LEASE.as_secs()).exec(redis).expect("EXPIRE");
         held();
         cmd("DEL").arg(key).exec(redis).expect("DEL");
     })
@@ -51,11 +42,7 @@ pub fn bare(endpoint: &Endpoint, retry: Duration) -> Locker {
         let (redis, key) = (&mut *connection, name.key());
         let owner = fastrand::u128(..).to_le_bytes();
         let mut set = cmd("SET");
-        set.arg(key)
-            .arg(&owner)
-            .arg("NX")
-            .arg("PX")
-            .arg(LEASE.as_millis() as u64);
+        set.arg(key).arg(&owner).arg("NX").arg("PX").arg(LEASE.as_millis() as u64);
         while !set.query::<bool>(redis).expect("SET") {
             sleep(retry);
         }
@@ -69,19 +56,11 @@ pub fn bare(endpoint: &Endpoint, retry: Duration) -> Locker {
 pub fn rslock(endpoint: &Endpoint, retry: Duration) -> impl Fn() -> Locker + use<> {
     // The runtime has only that connection's task to run.
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
-    let runtime = Arc::new(
-        runtime
-            .worker_threads(1)
-            .enable_all()
-            .build()
-            .expect("start tokio"),
-    );
+    let runtime = Arc::new(runtime.worker_threads(1).enable_all().build().expect("start tokio"));
     let mut manager = rslock::LockManager::from_clients(vec![endpoint.client()]);
     manager.set_retry(u32::MAX, retry);
     // It connects on first use.
-    runtime
-        .block_on(manager.query_redis_for_key_value(b"unused"))
-        .expect("connect rslock");
+    runtime.block_on(manager.query_redis_for_key_value(b"unused")).expect("connect rslock");
     move || {
         let (runtime, manager) = (runtime.clone(), manager.clone());
         Box::new(move |name, held| {

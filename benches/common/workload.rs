@@ -49,28 +49,16 @@ impl Workload {
     /// Threads of one process that fight for one name and hold it for 5 µs.
     pub fn one_name(threads: usize) -> Self {
         let hold = Duration::from_micros(5);
-        Self {
-            processes: 1,
-            threads,
-            names: 1,
-            hold,
-            think: Duration::ZERO,
-        }
+        Self { processes: 1, threads, names: 1, hold, think: Duration::ZERO }
     }
 
     /// Threads of one process that seldom meet, and unlock at once.
     pub fn many_names(threads: usize) -> Self {
-        Self {
-            names: 100_000,
-            ..Self::one_name(threads).hold_us(0)
-        }
+        Self { names: 100_000, ..Self::one_name(threads).hold_us(0) }
     }
 
     pub fn hold_us(self, micros: u64) -> Self {
-        Self {
-            hold: Duration::from_micros(micros),
-            ..self
-        }
+        Self { hold: Duration::from_micros(micros), ..self }
     }
 
     /// Opens the connections and loads the scripts that a contender leaves until first use.
@@ -99,9 +87,7 @@ impl Workload {
             let threads: Vec<_> = lockers.iter_mut().map(spawn).collect();
             spawned.wait();
             period.get_or_init(schedule);
-            let tallies = threads
-                .into_iter()
-                .map(|thread| thread.join().expect("a load thread"));
+            let tallies = threads.into_iter().map(|thread| thread.join().expect("a load thread"));
             tallies.fold(Tally::default(), Tally::merge)
         })
     }
@@ -123,10 +109,7 @@ impl Workload {
             });
             waits.record(granted - asked);
             if granted >= period.end {
-                return Tally {
-                    grants: vec![grants],
-                    waits,
-                };
+                return Tally { grants: vec![grants], waits };
             }
             grants += 1;
             spend(self.think);

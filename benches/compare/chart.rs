@@ -61,9 +61,7 @@ fn panel(left: f64, title: &str, points: &[Point]) -> Vec<String> {
     let highest = points.iter().map(|point| point.rate).fold(10.0, f64::max);
     let unit = 10_f64.powf((highest / 5.0).log10().floor());
     let mut steps = [1.0, 2.0, 5.0].into_iter().map(|multiple| multiple * unit);
-    let step = steps
-        .find(|step| step * 5.0 >= highest)
-        .unwrap_or(10.0 * unit);
+    let step = steps.find(|step| step * 5.0 >= highest).unwrap_or(10.0 * unit);
     let ticks = (highest / step).ceil();
     let most_threads = THREAD_COUNTS[THREAD_COUNTS.len() - 1] as f64;
     let x = |threads: usize| left + WIDTH * (threads as f64).log(most_threads);
@@ -71,18 +69,13 @@ fn panel(left: f64, title: &str, points: &[Point]) -> Vec<String> {
 
     let middle = left + WIDTH / 2.0;
     let mut svg = vec![
-        format!(
-            r#"<g font-weight="bold">{}</g>"#,
-            text(middle, 16.0, "middle", title)
-        ),
+        format!(r#"<g font-weight="bold">{}</g>"#, text(middle, 16.0, "middle", title)),
         text(middle, 34.0, "middle", "acquisitions per second"),
         text(middle, y(0.0) + 36.0, "middle", "threads"),
     ];
     for rate in (0..=ticks as u32).map(|tick| f64::from(tick) * step) {
         let y = y(rate);
-        svg.push(format!(
-            r#"<path d="M{left} {y:.1}h{WIDTH}" stroke="{GREY}" opacity="0.3"/>"#
-        ));
+        svg.push(format!(r#"<path d="M{left} {y:.1}h{WIDTH}" stroke="{GREY}" opacity="0.3"/>"#));
         svg.push(text(left - 8.0, y + 4.0, "end", &grouped(rate)));
     }
     svg.extend(THREAD_COUNTS.map(|n| text(x(n), y(0.0) + 18.0, "middle", &n.to_string())));
@@ -105,10 +98,7 @@ fn line(contender: Contender, path: &[(f64, f64)]) -> String {
         _ => r#"stroke-width="1.5""#,
     };
     let points: Vec<_> = path.iter().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
-    format!(
-        r#"<polyline points="{}" fill="none" stroke="{colour}" {style}/>"#,
-        points.join(" ")
-    )
+    format!(r#"<polyline points="{}" fill="none" stroke="{colour}" {style}/>"#, points.join(" "))
 }
 
 fn text(x: f64, y: f64, anchor: &str, words: &str) -> String {

@@ -76,8 +76,5 @@ pub fn medians(rounds: &[Figures]) -> Figures {
         values.sort_by(f64::total_cmp);
         (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
     };
-    rounds[0]
-        .keys()
-        .map(|&figure| (figure, median(figure)))
-        .collect()
+    rounds[0].keys().map(|&figure| (figure, median(figure))).collect()
 }

@@ -26,14 +26,9 @@ pub fn measure(run: &Run, contender: Contender, workload: Workload) -> Figures {
         let line = worker.receive();
         let ([cpu, trips, longest], rest) = line.split_first_chunk().expect("a worker's result");
         let (grants, buckets) = rest.split_at(workload.threads);
-        let waits = Histogram {
-            buckets: buckets.to_vec(),
-            longest: Duration::from_nanos(*longest),
-        };
-        total = total.merge(Tally {
-            grants: grants.to_vec(),
-            waits,
-        });
+        let waits =
+            Histogram { buckets: buckets.to_vec(), longest: Duration::from_nanos(*longest) };
+        total = total.merge(Tally { grants: grants.to_vec(), waits });
         client_nanos += cpu;
         round_trips += trips;
     }
@@ -51,10 +46,7 @@ pub fn measure(run: &Run, contender: Contender, workload: Workload) -> Figures {
     }
     if round_trips > 0 {
         // To hundredths: a renewal now and then is no part of a cycle.
-        figures.insert(
-            Figure::RoundTrips,
-            (round_trips as f64 / cycles * 100.0).round() / 100.0,
-        );
+        figures.insert(Figure::RoundTrips, (round_trips as f64 / cycles * 100.0).round() / 100.0);
     }
     figures
 }
@@ -70,11 +62,7 @@ pub fn serve(endpoint: &Endpoint, contender: Contender, workload: Workload) {
         Duration::from_nanos(order[0])..Duration::from_nanos(order[1])
     });
     let cpu = cpu_used() - cpu_before;
-    let sums = [
-        nanos(cpu),
-        team.round_trips() - trips_before,
-        nanos(tally.waits.longest),
-    ];
+    let sums = [nanos(cpu), team.round_trips() - trips_before, nanos(tally.waits.longest)];
     worker::report(&[&sums[..], &tally.grants, &tally.waits.buckets].concat());
 }
 

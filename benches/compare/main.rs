@@ -55,19 +55,12 @@ fn main() -> ExitCode {
 fn run(scenarios: &[Scenario], options: &Options) {
     report::print_conditions(options);
     let mut verdicts = Vec::new();
-    for scenario in scenarios
-        .iter()
-        .filter(|scenario| options.selects(scenario))
-    {
+    for scenario in scenarios.iter().filter(|scenario| options.selects(scenario)) {
         let results = scenario.measure(options);
         if results.is_empty() {
             continue;
         }
-        let judged: Vec<_> = scenario
-            .targets
-            .iter()
-            .filter_map(|t| t.judge(&results))
-            .collect();
+        let judged: Vec<_> = scenario.targets.iter().filter_map(|t| t.judge(&results)).collect();
         report::print_scenario(scenario, &results, &judged);
         verdicts.extend(judged.into_iter().map(|verdict| (scenario, verdict)));
         if scenario.group == chart::GROUP {

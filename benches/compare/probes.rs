@@ -36,32 +36,21 @@ pub fn held(run: &Run, locks: usize) -> Figures {
 
 pub fn serve_held(endpoint: &Endpoint, locks: usize) {
     let client = endpoint.redlatch();
-    let lock = |index| {
-        client
-            .lock(Name::new(index).text())
-            .expect("lock a free name")
-    };
+    let lock = |index| client.lock(Name::new(index).text()).expect("lock a free name");
     drop(lock(0));
     worker::report(&[]);
     let before = process_status("VmRSS:");
     let guards: Vec<_> = (0..locks).map(lock).collect();
     sleep(FIRST_RENEWAL);
     let kilobytes = process_status("VmRSS:").saturating_sub(before);
-    assert!(
-        guards.iter().all(|guard| guard.is_held()),
-        "a lock was lost"
-    );
+    assert!(guards.iter().all(|guard| guard.is_held()), "a lock was lost");
     worker::report(&[kilobytes * 1024, process_status("Threads:")]);
 }
 
 fn process_status(field: &str) -> u64 {
     let status = fs::read_to_string("/proc/self/status").expect("Linux's /proc");
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
-    value
-        .and_then(|value| value.parse().ok())
-        .expect("a number in /proc/self/status")
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    value.and_then(|value| value.parse().ok()).expect("a number in /proc/self/status")
 }
 
 pub fn handoff(run: &Run, contender: Contender) -> Figures {
@@ -123,10 +112,7 @@ pub fn crowd(run: &Run, contender: Contender, waiters: usize) -> Figures {
         figures.extend(load::rate_and_waits(&tally, run.length));
         released = now();
     });
-    let last = workers
-        .iter_mut()
-        .map(|worker| granted_after(worker, released))
-        .max();
+    let last = workers.iter_mut().map(|worker| granted_after(worker, released)).max();
     figures.extend(last.map(|last| (Figure::Drain, last.as_secs_f64())));
     figures
 }
@@ -143,33 +129,21 @@ pub fn serve_waiter(endpoint: &Endpoint, contender: Contender) {
 
 fn granted_after(waiter: &mut Worker, released: Duration) -> Duration {
     let granted = Duration::from_nanos(waiter.receive()[0]);
-    granted
-        .checked_sub(released)
-        .expect("a waiter got a lock that was still held")
+    granted.checked_sub(released).expect("a waiter got a lock that was still held")
 }
 
 pub fn list(run: &Run, prefix: &str, locks: usize) -> Figures {
     let client = run.site.endpoint.redlatch();
-    let names: Vec<_> = (0..locks)
-        .map(|index| Name::new(index).text().to_owned())
-        .collect();
+    let names: Vec<_> = (0..locks).map(|index| Name::new(index).text().to_owned()).collect();
     // A long lease keeps renewals out of the measurement.
-    let lock = |names| {
-        client
-            .request_all(names)
-            .lease(Duration::from_secs(600))
-            .lock()
-    };
+    let lock = |names| client.request_all(names).lease(Duration::from_secs(600)).lock();
     let guards: Result<Vec<_>, _> = names.chunks(1000).map(lock).collect();
     let _guards = guards.expect("lock free names");
 
     let (began, before) = (now(), run.site.cpu_used());
     let listed = client.list(prefix).expect("list the locks");
     let elapsed = now() - began;
-    assert_eq!(
-        listed.len(),
-        names.iter().filter(|name| name.starts_with(prefix)).count()
-    );
+    assert_eq!(listed.len(), names.iter().filter(|name| name.starts_with(prefix)).count());
     Figures::from([
         (Figure::Elapsed, elapsed.as_secs_f64()),
         (Figure::ServerCpu, run.site.cpu_used() - before),

@@ -69,21 +69,12 @@ impl Scenario {
         for _ in 0..options.rounds {
             for (row, rounds) in &mut rows {
                 site.flush();
-                rounds.push(
-                    Run {
-                        site: &site,
-                        length,
-                        scenario: self,
-                        row: *row,
-                    }
-                    .measure(),
-                );
+                rounds.push(Run { site: &site, length, scenario: self, row: *row }.measure());
             }
         }
-        let measured = rows.iter().map(|(row, rounds)| Measured {
-            row: &self.rows[*row],
-            figures: medians(rounds),
-        });
+        let measured = rows
+            .iter()
+            .map(|(row, rounds)| Measured { row: &self.rows[*row], figures: medians(rounds) });
         measured.collect()
     }
 }

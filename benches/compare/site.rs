@@ -41,11 +41,7 @@ impl Site {
             endpoint.url = proxy.url();
             proxy
         });
-        Self {
-            endpoint,
-            _proxy: proxy,
-            deployment,
-        }
+        Self { endpoint, _proxy: proxy, deployment }
     }
 
     /// Removes what the last run left behind.

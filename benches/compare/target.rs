@@ -36,33 +36,19 @@ pub struct Verdict {
 impl Target {
     /// A bound on the figure itself, in the row `redlatch`.
     pub fn new(figure: Figure, bound: Bound) -> Self {
-        Self {
-            row: "redlatch".to_owned(),
-            figure,
-            bound,
-            base: Base::Absolute,
-        }
+        Self { row: "redlatch".to_owned(), figure, bound, base: Base::Absolute }
     }
 
     pub fn in_row(self, label: &str) -> Self {
-        Self {
-            row: label.to_owned(),
-            ..self
-        }
+        Self { row: label.to_owned(), ..self }
     }
 
     pub fn times_best_peer(self) -> Self {
-        Self {
-            base: Base::BestPeer,
-            ..self
-        }
+        Self { base: Base::BestPeer, ..self }
     }
 
     pub fn times(self, label: &str) -> Self {
-        Self {
-            base: Base::Row(label.to_owned()),
-            ..self
-        }
+        Self { base: Base::Row(label.to_owned()), ..self }
     }
 
     /// `None` if `--only` left out a row that this needs.
@@ -81,10 +67,7 @@ impl Target {
                 let is_peer = |r: &&Measured| r.row.kind.contender().is_some_and(|c| c.is_peer());
                 let merit = |result: &Measured| sign * result.figures[&figure];
                 let peers = results.iter().filter(is_peer);
-                Some((
-                    peers.max_by(|a, b| merit(a).total_cmp(&merit(b)))?,
-                    "the best peer",
-                ))
+                Some((peers.max_by(|a, b| merit(a).total_cmp(&merit(b)))?, "the best peer"))
             }
         };
         let (score, wanted, measured) = match base {

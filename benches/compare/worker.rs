@@ -35,12 +35,7 @@ impl Worker {
             false => env::current_exe().expect("the path of this program"),
         };
         let mut child = Command::new(program)
-            .args([
-                FLAG,
-                &run.scenario.name,
-                &run.row.to_string(),
-                &endpoint.url,
-            ])
+            .args([FLAG, &run.scenario.name, &run.row.to_string(), &endpoint.url])
             .args(&endpoint.ca)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -73,14 +68,8 @@ pub fn serve_if_asked(scenarios: &[Scenario]) -> bool {
     let [FLAG, name, row, url, ref ca @ ..] = args[..] else {
         return false;
     };
-    let endpoint = Endpoint {
-        url: url.to_owned(),
-        ca: ca.first().map(|&ca| ca.to_owned()),
-    };
-    let scenario = scenarios
-        .iter()
-        .find(|scenario| scenario.name == name)
-        .expect("a scenario");
+    let endpoint = Endpoint { url: url.to_owned(), ca: ca.first().map(|&ca| ca.to_owned()) };
+    let scenario = scenarios.iter().find(|scenario| scenario.name == name).expect("a scenario");
     match scenario.rows[row.parse::<usize>().expect("a row number")].kind {
         Kind::Load(contender, workload) => load::serve(&endpoint, contender, workload),
         Kind::Held(locks) => probes::serve_held(&endpoint, locks),
@@ -103,15 +92,10 @@ pub fn nanos(time: Duration) -> u64 {
 
 fn write_line(pipe: &mut impl Write, numbers: &[u64]) {
     let words: Vec<_> = numbers.iter().map(u64::to_string).collect();
-    pipe.write_all((words.join(" ") + "\n").as_bytes())
-        .expect("write to a pipe");
+    pipe.write_all((words.join(" ") + "\n").as_bytes()).expect("write to a pipe");
 }
 
 fn read_line(pipe: &mut impl BufRead) -> Option<Vec<u64>> {
     let line = pipe.lines().next()?.expect("read from a pipe");
-    Some(
-        line.split_whitespace()
-            .map(|word| word.parse().expect("a number"))
-            .collect(),
-    )
+    Some(line.split_whitespace().map(|word| word.parse().expect("a number")).collect())
 }

@@ -50,9 +50,7 @@ pub fn open_database(dir: &Path) -> Result<rusqlite::Connection> {
 pub fn on_threads(count: usize, work: impl Fn() -> Result + Sync) -> Result {
     thread::scope(|scope| {
         let threads: Vec<_> = (0..count).map(|_| scope.spawn(&work)).collect();
-        threads
-            .into_iter()
-            .try_for_each(|thread| thread.join().expect("a thread panicked"))
+        threads.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
     })
 }
 

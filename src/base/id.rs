@@ -55,9 +55,6 @@ impl Ids {
     }
 
     pub fn next(&self) -> Id {
-        Id {
-            client: self.client,
-            serial: self.serial.fetch_add(1, Ordering::Relaxed),
-        }
+        Id { client: self.client, serial: self.serial.fetch_add(1, Ordering::Relaxed) }
     }
 }

@@ -50,7 +50,5 @@ pub(crate) fn check_span(
         return Ok(());
     }
     let least = allowed.start();
-    Err(Error::config(format!(
-        "{what} must be between {least:?} and 365 days, not {span:?}"
-    )))
+    Err(Error::config(format!("{what} must be between {least:?} and 365 days, not {span:?}")))
 }

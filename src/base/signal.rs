@@ -21,10 +21,7 @@ pub(crate) struct Signal {
 
 impl Signal {
     pub fn new() -> Self {
-        Self {
-            raised: AtomicBool::new(false),
-            thread: thread::current(),
-        }
+        Self { raised: AtomicBool::new(false), thread: thread::current() }
     }
 
     pub fn raise(&self) {

@@ -113,10 +113,7 @@ impl Terms {
     }
 
     pub fn in_mode(&self, mode: Mode) -> Self {
-        Self {
-            mode,
-            ..self.clone()
-        }
+        Self { mode, ..self.clone() }
     }
 
     /// Whether a guard lasts for as long as it lives, with no deadline of its own.

@@ -75,12 +75,7 @@ impl Engine {
 impl<'a> Quest<'a> {
     pub fn new(engine: &'a Engine, wish: Wish<'a>, start: Moment) -> Self {
         let budget = Budget::new(start, wish.wait, engine.timing.io_timeout);
-        Self {
-            engine,
-            wish,
-            budget,
-            debts: Vec::new(),
-        }
+        Self { engine, wish, budget, debts: Vec::new() }
     }
 
     pub fn take_one(&mut self, name: &str) -> Result<Share, Denial> {
@@ -96,10 +91,7 @@ impl<'a> Quest<'a> {
 
     fn wait_for(&mut self, attempt: &mut Attempt<'_>) -> Result<Share, Denial> {
         let name = attempt.name;
-        let _wakes_on_cancel = self
-            .wish
-            .cancel
-            .map(|token| token.0.subscribe(&attempt.signal));
+        let _wakes_on_cancel = self.wish.cancel.map(|token| token.0.subscribe(&attempt.signal));
         loop {
             self.check_cancelled(name)?;
             let now = Moment::now();
@@ -115,10 +107,7 @@ impl<'a> Quest<'a> {
                         return Err(Error::busy(name, blocker).into());
                     }
                     Progress::Refused(blocker, pause) => {
-                        note!(
-                            Trace,
-                            "lock {name:?} is busy, retrying in {pause:?}: {blocker}"
-                        );
+                        note!(Trace, "lock {name:?} is busy, retrying in {pause:?}: {blocker}");
                         wait_end.min(Moment::now() + pause)
                     }
                     Progress::Failed(fault) => {
@@ -139,19 +128,13 @@ impl<'a> Quest<'a> {
         now: Moment,
     ) -> Result<Progress, Denial> {
         let call = self.call(attempt, queue);
-        let reply = self
-            .engine
-            .store
-            .send(&[call], self.budget.deadline(now))
-            .next();
+        let reply = self.engine.store.send(&[call], self.budget.deadline(now)).next();
         self.absorb(attempt, reply.expect("one reply for one call"), now)
     }
 
     pub fn check_cancelled(&self, name: &str) -> Result<(), Error> {
         match self.wish.cancel {
-            Some(token) if token.is_cancelled() => Err(Error::Cancelled {
-                name: name.to_owned(),
-            }),
+            Some(token) if token.is_cancelled() => Err(Error::Cancelled { name: name.to_owned() }),
             _ => Ok(()),
         }
     }
@@ -160,8 +143,7 @@ impl<'a> Quest<'a> {
     pub fn pay_debts(&mut self) {
         if !self.debts.is_empty() {
             let budget = self.budget.within(Duration::from_millis(250));
-            self.engine
-                .pay_quietly(std::mem::take(&mut self.debts), budget);
+            self.engine.pay_quietly(std::mem::take(&mut self.debts), budget);
         }
     }
 }

@@ -15,22 +15,11 @@ use crate::protocol::Operation;
 impl Engine {
     pub fn extend(&self, shares: &[Share], mode: Mode, needed: Duration) -> Result<(), Error> {
         Share::check_all(shares)?;
-        if shares
-            .iter()
-            .any(|share| Moment::now() + needed > share.lease.limit())
-        {
-            return Err(Error::config(format!(
-                "extending by {needed:?} would pass max_hold"
-            )));
+        if shares.iter().any(|share| Moment::now() + needed > share.lease.limit()) {
+            return Err(Error::config(format!("extending by {needed:?} would pass max_hold")));
         }
         let span = span_covering(needed);
-        self.alter(
-            shares,
-            mode,
-            Operation::Renew(span),
-            span,
-            &mut self.store.budget(),
-        )
+        self.alter(shares, mode, Operation::Renew(span), span, &mut self.store.budget())
     }
 
     /// Makes the holds of a guard shared, or fails and ends the guard.
@@ -73,9 +62,8 @@ impl Engine {
 
     /// Keeps `lease` from other threads, and says whether it has no other guard.
     pub(super) fn seal(&self, lease: &Arc<Lease>, mode: Mode, budget: &Budget) -> bool {
-        let (guards, effects) = self
-            .lines
-            .with(&lease.name, |line| line.seal(lease, mode, Moment::now()));
+        let (guards, effects) =
+            self.lines.with(&lease.name, |line| line.seal(lease, mode, Moment::now()));
         let mut debts = Vec::new();
         self.apply(effects, &mut debts);
         self.pay_quietly(debts, budget.step());

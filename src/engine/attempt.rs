@@ -56,14 +56,8 @@ pub(super) enum Progress {
 impl Quest<'_> {
     pub fn enter<'a>(&mut self, name: &'a str) -> Result<Entrance<'a>, Error> {
         self.check_cancelled(name)?;
-        match self
-            .engine
-            .lines
-            .with(name, |line| line.arrive(self.wish.terms, Moment::now()))
-        {
-            Arrival::MixedModes => Err(Error::MixedModes {
-                name: name.to_owned(),
-            }),
+        match self.engine.lines.with(name, |line| line.arrive(self.wish.terms, Moment::now())) {
+            Arrival::MixedModes => Err(Error::MixedModes { name: name.to_owned() }),
             Arrival::Passed(share) => {
                 self.note_pass(&share);
                 Ok(Entrance::Passed(share))
@@ -74,12 +68,7 @@ impl Quest<'_> {
 
     /// For a call that has a claim of its own in Redis, and so takes no pass and waits for nobody.
     pub fn enter_to_ask<'a>(&self, name: &'a str) -> Attempt<'a> {
-        self.attempt(
-            name,
-            self.engine
-                .lines
-                .with(name, |line| line.join(self.wish.terms, true)),
-        )
+        self.attempt(name, self.engine.lines.with(name, |line| line.join(self.wish.terms, true)))
     }
 
     fn attempt<'a>(&self, name: &'a str, signal: Arc<Signal>) -> Attempt<'a> {
@@ -110,25 +99,13 @@ impl Quest<'_> {
 
     fn note_pass(&self, share: &Share) {
         self.engine.counters.passes.add(1);
-        note!(
-            Debug,
-            "lock {:?} passed on, token {}",
-            share.lease.name,
-            share.token()
-        );
+        note!(Debug, "lock {:?} passed on, token {}", share.lease.name, share.token());
     }
 
     pub fn call(&self, attempt: &mut Attempt<'_>, queue: bool) -> Arc<Call> {
         attempt.queued = queue;
-        let operation = Operation::Lock {
-            terms: self.wish.terms,
-            queue,
-            ticket: attempt.ticket,
-        };
-        self.engine
-            .store
-            .protocol
-            .call(attempt.name, attempt.id, operation)
+        let operation = Operation::Lock { terms: self.wish.terms, queue, ticket: attempt.ticket };
+        self.engine.store.protocol.call(attempt.name, attempt.id, operation)
     }
 
     /// Takes in the reply to a [`call`](Self::call) that was sent after `asked_at`.
@@ -146,10 +123,7 @@ impl Quest<'_> {
                 attempt.placed = false;
                 Err(Denial::AlreadyDone)
             }
-            Ok(Reply::MixedModes) => Err(Error::MixedModes {
-                name: name.to_owned(),
-            }
-            .into()),
+            Ok(Reply::MixedModes) => Err(Error::MixedModes { name: name.to_owned() }.into()),
             Ok(Reply::Absent | Reply::Revoked) => {
                 Err(Error::lost(name, LossReason::TicketSpent).into())
             }
@@ -163,13 +137,7 @@ impl Quest<'_> {
 
     fn accept(&mut self, attempt: &mut Attempt<'_>, token: i64, asked_at: Moment) -> Progress {
         let (engine, name) = (self.engine, attempt.name);
-        let lease = Arc::new(Lease::new(
-            name,
-            attempt.id,
-            token,
-            self.wish.terms,
-            asked_at,
-        ));
+        let lease = Arc::new(Lease::new(name, attempt.id, token, self.wish.terms, asked_at));
         // Checked under the line's mutex: a grant that has lapsed must not displace a newer one.
         let effects = engine.lines.with(name, |line| {
             let admit =
@@ -179,18 +147,10 @@ impl Quest<'_> {
         attempt.placed = false;
         attempt.in_doubt = effects.is_none();
         let Some(effects) = effects else {
-            let cause = io::Error::new(
-                io::ErrorKind::TimedOut,
-                "the grant took longer than its lease",
-            );
-            let address = engine
-                .store
-                .transport
-                .address_of(&engine.store.protocol.key(name));
-            let error = Error::Unreachable {
-                address,
-                source: cause.into(),
-            };
+            let cause =
+                io::Error::new(io::ErrorKind::TimedOut, "the grant took longer than its lease");
+            let address = engine.store.transport.address_of(&engine.store.protocol.key(name));
+            let error = Error::Unreachable { address, source: cause.into() };
             return Progress::Failed(Fault::new(error, Outlook::Brief));
         };
         attempt.in_line = false;
@@ -229,19 +189,13 @@ impl Quest<'_> {
     pub fn conclude(&mut self, attempt: Attempt<'_>) {
         let Attempt { name, id, .. } = attempt;
         if attempt.in_line {
-            let effects = self
-                .engine
-                .lines
-                .with(name, |line| line.withdraw(&attempt.signal, Moment::now()));
+            let effects =
+                self.engine.lines.with(name, |line| line.withdraw(&attempt.signal, Moment::now()));
             self.engine.apply(effects, &mut self.debts);
         }
         if attempt.placed || attempt.in_doubt {
             let lease = self.wish.terms.first_span();
-            self.debts.push(Debt::Stray {
-                name: name.into(),
-                id,
-                lease,
-            });
+            self.debts.push(Debt::Stray { name: name.into(), id, lease });
         }
     }
 }

@@ -42,19 +42,14 @@ impl Budget {
     /// For a step that must also end within `limit`.
     pub fn within(&self, limit: Duration) -> Self {
         let budget = Self::immediate(limit.min(self.io_timeout));
-        Self {
-            end: budget.end.min(self.end),
-            ..budget
-        }
+        Self { end: budget.end.min(self.end), ..budget }
     }
 
     /// When the next round trip must end. The first leaves half of what remains, so that even a
     /// call that does not wait survives a lost reply.
     pub fn deadline(&self, now: Moment) -> Moment {
         let left = self.end.since(now);
-        now + self
-            .io_timeout
-            .min(if self.faults == 0 { left / 2 } else { left })
+        now + self.io_timeout.min(if self.faults == 0 { left / 2 } else { left })
     }
 
     /// When to try again after `fault`, if at all.

@@ -40,9 +40,7 @@ impl Engine {
         };
         let (alone, joined): (Vec<_>, Vec<_>) =
             (0..shares.len()).partition(|at| self.seal(&shares[*at].lease, mode, &handover.budget));
-        alone
-            .iter()
-            .for_each(|at| self.renewer.forget(&shares[*at].lease));
+        alone.iter().for_each(|at| self.renewer.forget(&shares[*at].lease));
         // A copy is moved too: a late repeat of the copy must not bring a used ticket back.
         let outcome = Share::check_all(shares)
             .and_then(|()| handover.transfer(Transfer::Copy, &joined))
@@ -60,18 +58,10 @@ impl Engine {
 
     /// Takes over the holds that [`hand_over`](Self::hand_over) left under these ids.
     pub fn adopt(&self, holds: &[(String, Id)], terms: &Arc<Terms>) -> Result<Vec<Share>, Error> {
-        let wish = Wish {
-            terms,
-            wait: Duration::ZERO,
-            cancel: None,
-        };
+        let wish = Wish { terms, wait: Duration::ZERO, cancel: None };
         let mut quest = Quest::new(self, wish, Moment::now());
         let asks = holds.iter().map(|(name, from)| {
-            let operation = Operation::Transfer {
-                terms,
-                from: *from,
-                kind: Transfer::Adopt,
-            };
+            let operation = Operation::Transfer { terms, from: *from, kind: Transfer::Adopt };
             let attempt = quest.enter_to_ask(name);
             let call = self.store.protocol.call(name, attempt.id, operation);
             (attempt, call)
@@ -96,21 +86,14 @@ impl Handover<'_> {
         for &at in chosen {
             let (name, id) = (&self.shares[at].lease.name, engine.ids.next());
             let from = mem::replace(&mut self.ids[at], id);
-            self.strays.push(Debt::Stray {
-                name: name.clone(),
-                id,
-                lease: terms.lease,
-            });
+            self.strays.push(Debt::Stray { name: name.clone(), id, lease: terms.lease });
             calls.push(engine.store.protocol.call(
                 name,
                 id,
                 Operation::Transfer { terms, from, kind },
             ));
         }
-        for (&at, outcome) in chosen
-            .iter()
-            .zip(engine.store.insist(&calls, &mut self.budget))
-        {
+        for (&at, outcome) in chosen.iter().zip(engine.store.insist(&calls, &mut self.budget)) {
             let reply = outcome.reply.map_err(|fault| fault.error)?;
             if !matches!(reply, Reply::Granted(_)) {
                 let lease = &self.shares[at].lease;

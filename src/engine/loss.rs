@@ -27,10 +27,7 @@ struct Backlog {
 
 impl Losses {
     pub fn new(counters: Arc<Counters>) -> Self {
-        Self {
-            counters,
-            backlog: Arc::default(),
-        }
+        Self { counters, backlog: Arc::default() }
     }
 
     /// Does nothing unless `lease` is lost, and nothing the second time.
@@ -44,10 +41,7 @@ impl Losses {
     }
 
     pub fn fire(&self, event: &Event) {
-        event
-            .fire()
-            .into_iter()
-            .for_each(|callback| self.dispatch(callback));
+        event.fire().into_iter().for_each(|callback| self.dispatch(callback));
     }
 
     /// Workers exist only while there are callbacks to run.

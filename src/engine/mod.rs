@@ -62,11 +62,7 @@ impl Engine {
         transport: Transport,
         counters: Arc<Counters>,
     ) -> Self {
-        let store = Arc::new(Store {
-            protocol,
-            transport,
-            io_timeout: timing.io_timeout,
-        });
+        let store = Arc::new(Store { protocol, transport, io_timeout: timing.io_timeout });
         Self {
             timing,
             renewer: Renewer::start(store.clone(), counters.clone()),
@@ -82,16 +78,11 @@ impl Engine {
     fn listen_for_hints(&self) {
         self.listening.call_once(|| {
             let (store, lines) = (Arc::downgrade(&self.store), self.lines.clone());
-            self.store
-                .transport
-                .listen(hint_channel(self.ids.client), move |key| {
-                    if let Some(name) = store
-                        .upgrade()
-                        .and_then(|store| store.protocol.name_of(key))
-                    {
-                        wake_head(&lines, name);
-                    }
-                });
+            self.store.transport.listen(hint_channel(self.ids.client), move |key| {
+                if let Some(name) = store.upgrade().and_then(|store| store.protocol.name_of(key)) {
+                    wake_head(&lines, name);
+                }
+            });
         });
     }
 
@@ -100,10 +91,7 @@ impl Engine {
         if let Some(signal) = effects.wake {
             signal.raise();
         }
-        effects
-            .lost
-            .iter()
-            .for_each(|lease| self.renewer.losses.announce(lease));
+        effects.lost.iter().for_each(|lease| self.renewer.losses.announce(lease));
         debts.extend(effects.release.into_iter().map(release::Debt::Lease));
     }
 }

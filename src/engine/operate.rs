@@ -19,14 +19,9 @@ impl Engine {
             let name = name.to_string();
             match outcome.reply.map_err(|fault| fault.error)? {
                 Reply::Info(info) => Ok(LockInfo { name, ..*info }),
-                Reply::Refused(Refusal {
-                    blocker: Blocker::Foreign(key),
-                    ..
-                }) => Ok(LockInfo {
-                    name,
-                    foreign: Some(key),
-                    ..LockInfo::default()
-                }),
+                Reply::Refused(Refusal { blocker: Blocker::Foreign(key), .. }) => {
+                    Ok(LockInfo { name, foreign: Some(key), ..LockInfo::default() })
+                }
                 reply => Err(Error::unexpected(reply)),
             }
         };
@@ -43,10 +38,8 @@ impl Engine {
                 let scan = store.protocol.scan(start, cursor);
                 let keys: Vec<Vec<u8>>;
                 (cursor, keys) = store.retry(&mut store.budget(), |end| node.query(&scan, end))?;
-                let names: Vec<_> = keys
-                    .iter()
-                    .filter_map(|key| store.protocol.name_of(key))
-                    .collect();
+                let names: Vec<_> =
+                    keys.iter().filter_map(|key| store.protocol.name_of(key)).collect();
                 let found = self.inspect(&names)?.into_iter().filter(LockInfo::is_held);
                 held.extend(found.map(|info| (info.name.clone(), info)));
                 if cursor == 0 {
@@ -59,24 +52,15 @@ impl Engine {
 
     /// Whether `holder` held `name`.
     pub fn revoke(&self, name: &str, holder: Id, at_once: bool) -> Result<bool, Error> {
-        let operation = if at_once {
-            Operation::Free
-        } else {
-            Operation::Revoke
-        };
+        let operation = if at_once { Operation::Free } else { Operation::Revoke };
         let call = self.store.protocol.call(name, holder, operation);
-        let outcome = self
-            .store
-            .insist(&[call], &mut self.store.budget())
-            .remove(0);
+        let outcome = self.store.insist(&[call], &mut self.store.budget()).remove(0);
         let reply = outcome.reply.map_err(|fault| fault.error)?;
         Ok(!matches!(reply, Reply::Absent) || at_once && outcome.repeated)
     }
 
     pub fn health_check(&self) -> Result<(), Error> {
         let store = &self.store;
-        store.retry(&mut store.budget(), |end| {
-            store.transport.probe(store.protocol.lease, end)
-        })
+        store.retry(&mut store.budget(), |end| store.transport.probe(store.protocol.lease, end))
     }
 }

@@ -40,11 +40,7 @@ impl Engine {
         if debts.is_empty() {
             return outcome;
         }
-        let ending = if outcome.is_ok() {
-            ending
-        } else {
-            Ending::Release
-        };
+        let ending = if outcome.is_ok() { ending } else { Ending::Release };
         let paid = self.pay(debts, ending, self.store.budget());
         outcome.and(paid)
     }
@@ -62,15 +58,8 @@ impl Engine {
         let mut debts = Vec::new();
         for share @ Share { lease, .. } in shares {
             self.renewer.losses.announce(lease);
-            note!(
-                Debug,
-                "lock {:?} released, token {}",
-                lease.name,
-                share.token()
-            );
-            let effects = self
-                .lines
-                .with(&lease.name, |line| line.leave(lease, Moment::now()));
+            note!(Debug, "lock {:?} released, token {}", lease.name, share.token());
+            let effects = self.lines.with(&lease.name, |line| line.leave(lease, Moment::now()));
             self.apply(effects, &mut debts);
         }
         debts
@@ -119,10 +108,7 @@ impl Engine {
 
     fn conclude_debt(&self, debt: &Debt, call: Arc<Call>, outcome: Outcome) -> Result<(), Error> {
         // Without pub/sub, nothing else would tell a thread of this client that is next.
-        if matches!(
-            outcome.reply,
-            Ok(Reply::Applied { others_next: false } | Reply::Granted(_))
-        ) {
+        if matches!(outcome.reply, Ok(Reply::Applied { others_next: false } | Reply::Granted(_))) {
             wake_head(&self.lines, debt.name());
         }
         // A repeated release finds nothing, but a repeated finish finds its own mark.

@@ -87,12 +87,7 @@ impl Renewer {
     pub fn deliver(&self, id: Id, call: Arc<Call>, lasts: Duration) {
         let now = Moment::now();
         let until = now + lasts.min(LONGEST_DELIVERY);
-        self.set(
-            &mut self.schedule.lock(),
-            id,
-            now,
-            Task::Deliver { call, until },
-        );
+        self.set(&mut self.schedule.lock(), id, now, Task::Deliver { call, until });
     }
 
     /// Ends the timer once it has nothing left to deliver.
@@ -103,10 +98,7 @@ impl Renewer {
 
     fn plan(&self, schedule: &mut Schedule, lease: &Arc<Lease>, not_before: Moment) {
         let renewal = lease.renewal_due().unwrap_or(Moment::NEVER).max(not_before);
-        let task = Task::Keep {
-            lease: lease.clone(),
-            under_way: false,
-        };
+        let task = Task::Keep { lease: lease.clone(), under_way: false };
         self.set(schedule, lease.id, renewal.min(lease.end()), task);
     }
 
@@ -129,8 +121,7 @@ impl Renewer {
             match next.map(|(due, id)| (due.left(), id)) {
                 Some((None, id)) => self.perform(&mut schedule, id),
                 Some((Some(left), _)) => {
-                    self.changed
-                        .wait_for(&mut schedule, left.min(LONGEST_SLEEP));
+                    self.changed.wait_for(&mut schedule, left.min(LONGEST_SLEEP));
                 }
                 None if schedule.closed => return,
                 None => self.changed.wait(&mut schedule),
@@ -148,10 +139,7 @@ impl Renewer {
                 if !under_way && lease.renewal_due().is_none_or(|due| due > now) {
                     return self.plan(schedule, &lease, now);
                 }
-                let task = Task::Keep {
-                    lease: lease.clone(),
-                    under_way: true,
-                };
+                let task = Task::Keep { lease: lease.clone(), under_way: true };
                 self.set(schedule, id, lease.end(), task);
                 if !under_way {
                     MutexGuard::unlocked(schedule, || self.renew(lease, left));
@@ -166,10 +154,7 @@ impl Renewer {
 
     fn renew(self: &Arc<Self>, lease: Arc<Lease>, left: Duration) {
         let span = lease.renewal_span(Moment::now());
-        let call = self
-            .store
-            .protocol
-            .call(&lease.name, lease.id, Operation::Renew(span));
+        let call = self.store.protocol.call(&lease.name, lease.id, Operation::Renew(span));
         // Half of what is left, so that there is always time for another try.
         let timeout = self.store.io_timeout.min(left / 2);
         let renewer = self.clone();
@@ -186,12 +171,7 @@ impl Renewer {
         span: Duration,
     ) {
         if let Err(fault) = &reply {
-            note!(
-                Trace,
-                "a renewal of lock {:?} failed: {}",
-                lease.name,
-                fault.error
-            );
+            note!(Trace, "a renewal of lock {:?} failed: {}", lease.name, fault.error);
         }
         let mut schedule = self.schedule.lock();
         if !schedule.is_keeping(lease.id) {
@@ -218,15 +198,7 @@ impl Renewer {
         // It shares a connection with renewals, and must not hold them up for long.
         let timeout = self.store.io_timeout.min(self.store.protocol.lease / 3);
         // Keeps the timer from closing, and does nothing if it comes due.
-        self.set(
-            &mut self.schedule.lock(),
-            id,
-            until,
-            Task::Deliver {
-                call: call.clone(),
-                until,
-            },
-        );
+        self.set(&mut self.schedule.lock(), id, until, Task::Deliver { call: call.clone(), until });
         self.store.submit(call.clone(), timeout, move |reply, _| {
             let mut schedule = renewer.schedule.lock();
             if reply.is_err_and(|fault| fault.outlook != Outlook::Lasting) {

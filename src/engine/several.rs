@@ -38,10 +38,7 @@ impl Quest<'_> {
                 held.push(self.take_one(names[held.len()].as_ref())?);
             }
             // An earlier name may have lapsed during the wait for a later one.
-            if let Some(at) = held
-                .iter()
-                .position(|share| share.lease.remaining().is_err())
-            {
+            if let Some(at) = held.iter().position(|share| share.lease.remaining().is_err()) {
                 self.give_back(&held.split_off(at));
             }
         }
@@ -55,15 +52,8 @@ impl Quest<'_> {
         if terms.is_open_ended() || now.since(began) < span / 20 {
             return Ok(());
         }
-        held.iter()
-            .for_each(|share| share.lease.restart_max_hold(now));
-        self.engine.alter(
-            held,
-            terms.mode,
-            Operation::Renew(span),
-            span,
-            &mut self.budget.step(),
-        )
+        held.iter().for_each(|share| share.lease.restart_max_hold(now));
+        self.engine.alter(held, terms.mode, Operation::Renew(span), span, &mut self.budget.step())
     }
 
     /// Tries `names` in one round trip, and keeps those before the first that is not to be had.
@@ -93,9 +83,7 @@ impl Quest<'_> {
         }
         let (granted, outcome) = self.ask_together(asks);
         let mut granted = granted.into_iter();
-        let mut won = passed
-            .into_iter()
-            .map(|share| share.or_else(|| granted.next()?));
+        let mut won = passed.into_iter().map(|share| share.or_else(|| granted.next()?));
         held.extend(won.by_ref().map_while(|share| share));
         self.give_back(&won.flatten().collect::<Vec<_>>());
         outcome

@@ -38,44 +38,25 @@ impl Store {
     /// Repeats the calls that fail, for as long as `budget` allows.
     pub fn insist(&self, calls: &[Arc<Call>], budget: &mut Budget) -> Vec<Outcome> {
         let asked_at = Moment::now();
-        let outcome = |reply| Outcome {
-            reply,
-            asked_at,
-            repeated: false,
-        };
-        let mut outcomes: Vec<_> = self
-            .send(calls, budget.deadline(asked_at))
-            .map(outcome)
-            .collect();
+        let outcome = |reply| Outcome { reply, asked_at, repeated: false };
+        let mut outcomes: Vec<_> =
+            self.send(calls, budget.deadline(asked_at)).map(outcome).collect();
         loop {
-            let faults = outcomes
-                .iter()
-                .filter_map(|outcome| outcome.reply.as_ref().err());
+            let faults = outcomes.iter().filter_map(|outcome| outcome.reply.as_ref().err());
             let mildest = faults.min_by_key(|fault| fault.outlook);
             let Some(at) = mildest.and_then(|fault| budget.retry_at(fault)) else {
                 return outcomes;
             };
             thread::sleep(at.since(Moment::now()));
-            let failed = outcomes
-                .iter_mut()
-                .zip(calls)
-                .filter(|(it, _)| it.reply.is_err());
+            let failed = outcomes.iter_mut().zip(calls).filter(|(it, _)| it.reply.is_err());
             let (failed, again): (Vec<_>, Vec<_>) =
                 failed.map(|(it, call)| (it, call.clone())).unzip();
             let asked_at = Moment::now();
-            for (outcome, reply) in failed
-                .into_iter()
-                .zip(self.send(&again, budget.deadline(asked_at)))
+            for (outcome, reply) in
+                failed.into_iter().zip(self.send(&again, budget.deadline(asked_at)))
             {
-                let unseen = outcome
-                    .reply
-                    .as_ref()
-                    .is_err_and(|fault| fault.may_have_run);
-                *outcome = Outcome {
-                    reply,
-                    asked_at,
-                    repeated: outcome.repeated || unseen,
-                };
+                let unseen = outcome.reply.as_ref().is_err_and(|fault| fault.may_have_run);
+                *outcome = Outcome { reply, asked_at, repeated: outcome.repeated || unseen };
             }
         }
     }
@@ -103,9 +84,7 @@ impl Store {
         timeout: Duration,
         then: impl FnOnce(Result<Reply, Fault>, Moment) + Send + 'static,
     ) {
-        self.transport.submit(call, timeout, |answer, asked_at| {
-            then(typed(answer), asked_at)
-        });
+        self.transport.submit(call, timeout, |answer, asked_at| then(typed(answer), asked_at));
     }
 
     pub fn budget(&self) -> Budget {

@@ -28,11 +28,8 @@ impl Hold {
     /// With its first guard. A run-once lease has no turn, since Redis must see how each run ends.
     pub fn new(lease: &Arc<Lease>, turn: Duration, now: Moment) -> Self {
         let terms = &lease.terms;
-        let longest = if terms.remember.is_some() {
-            Duration::ZERO
-        } else {
-            terms.first_span() / 10
-        };
+        let longest =
+            if terms.remember.is_some() { Duration::ZERO } else { terms.first_span() / 10 };
         let turn = turn.min(longest);
         let slice = turn / SLICES_PER_TURN;
         Self {
@@ -69,9 +66,6 @@ impl Hold {
         }
         self.guards += 1;
         self.passes += 1;
-        Share {
-            lease: self.lease.clone(),
-            pass: self.passes,
-        }
+        Share { lease: self.lease.clone(), pass: self.passes }
     }
 }

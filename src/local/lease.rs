@@ -48,9 +48,7 @@ pub(crate) struct Share {
 impl Share {
     /// Fails if any lease of a guard is lost.
     pub fn check_all(shares: &[Self]) -> Result<(), Error> {
-        shares
-            .iter()
-            .try_for_each(|share| share.lease.remaining().map(drop))
+        shares.iter().try_for_each(|share| share.lease.remaining().map(drop))
     }
 
     pub fn token(&self) -> i64 {
@@ -168,10 +166,7 @@ impl Lease {
     }
 
     pub fn unwatch(&self, event: &Arc<Event>) {
-        self.state
-            .lock()
-            .watchers
-            .retain(|other| !Arc::ptr_eq(other, event));
+        self.state.lock().watchers.retain(|other| !Arc::ptr_eq(other, event));
     }
 
     pub(super) fn describe(&self, mode: Mode, now: Moment) -> Holder {

@@ -88,9 +88,7 @@ impl Line {
 
     pub fn arrive(&mut self, terms: &Arc<Terms>, now: Moment) -> Arrival {
         let valid = self.holds.iter().find(|hold| hold.lease.is_valid_at(now));
-        let in_use = valid
-            .map(|hold| hold.mode)
-            .or(self.waiters.front().map(|w| w.terms.mode));
+        let in_use = valid.map(|hold| hold.mode).or(self.waiters.front().map(|w| w.terms.mode));
         if in_use.is_some_and(|mode| mode.is_permits() != terms.mode.is_permits()) {
             return Arrival::MixedModes;
         }
@@ -144,11 +142,7 @@ impl Line {
             Choice::Await(index) if !last => {
                 let hold = &mut self.holds[index];
                 let watching = std::mem::take(&mut hold.retaken) && now < hold.slice_end;
-                let alarm = if watching {
-                    now + WATCH_INTERVAL
-                } else {
-                    hold.turn_end
-                };
+                let alarm = if watching { now + WATCH_INTERVAL } else { hold.turn_end };
                 self.sleep(at, alarm, watching)
             }
             Choice::Sleep if !last => self.sleep(at, Moment::NEVER, false),
@@ -159,9 +153,7 @@ impl Line {
 
     fn ask(&mut self, at: usize, last: bool) -> Step {
         self.waiters[at].asking = true;
-        Step::Ask {
-            queue: at == 0 && !last,
-        }
+        Step::Ask { queue: at == 0 && !last }
     }
 
     fn sleep(&mut self, at: usize, alarm: Moment, watching: bool) -> Step {
@@ -203,10 +195,7 @@ impl Line {
             self.holds.reserve_exact(1);
         }
         self.holds.push(Hold::new(lease, turn, now));
-        Effects {
-            lost,
-            ..self.settle(now)
-        }
+        Effects { lost, ..self.settle(now) }
     }
 
     /// `me` gives up.
@@ -273,22 +262,14 @@ impl Line {
         }
         // Most runs are done already, so those who ask about one do not stand in each other's way.
         let once = me.terms.remember.is_some() && in_order;
-        let asked = if once {
-            0
-        } else {
-            ahead().map(|waiter| waiter.terms.mode.weight()).sum()
-        };
+        let asked = if once { 0 } else { ahead().map(|waiter| waiter.terms.mode.weight()).sum() };
         let blocked = self.is_blocked(at, asked, now);
         if blocked && let Some(index) = find(&|hold| hold.is_open(now)) {
             return Choice::Await(index);
         }
         let will_share = me.terms.is_joinable() && in_order;
         let hopeful = !blocked && !will_share && !ahead().chain([me]).any(|waiter| waiter.refused);
-        if at == 0 || hopeful {
-            Choice::Ask
-        } else {
-            Choice::Sleep
-        }
+        if at == 0 || hopeful { Choice::Ask } else { Choice::Sleep }
     }
 
     /// Whether this client's own valid leases, and a further `load`, leave the waiter no room.
@@ -308,9 +289,7 @@ impl Line {
         let unwanted = |hold: &mut Hold| {
             hold.guards == 0 && !wanted.is_some_and(|terms| hold.suits(terms, now))
         };
-        effects
-            .release
-            .extend(self.holds.extract_if(.., unwanted).map(|hold| hold.lease));
+        effects.release.extend(self.holds.extract_if(.., unwanted).map(|hold| hold.lease));
 
         let Some(at) = heir else { return effects };
         let choice = self.choose(at, now);
@@ -330,18 +309,12 @@ impl Line {
     }
 
     fn position(&self, me: &Arc<Signal>) -> usize {
-        let found = self
-            .waiters
-            .iter()
-            .position(|waiter| Arc::ptr_eq(&waiter.signal, me));
+        let found = self.waiters.iter().position(|waiter| Arc::ptr_eq(&waiter.signal, me));
         found.expect("a waiter stays in line until it leaves")
     }
 
     fn index(&self, lease: &Arc<Lease>) -> usize {
-        let found = self
-            .holds
-            .iter()
-            .position(|hold| Arc::ptr_eq(&hold.lease, lease));
+        let found = self.holds.iter().position(|hold| Arc::ptr_eq(&hold.lease, lease));
         found.expect("a lease stays in line while it has a guard")
     }
 }

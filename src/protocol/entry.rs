@@ -15,13 +15,8 @@ use crate::base::terms::{HOST, Mode, Terms};
 const IN_LABEL: &AsciiSet = &CONTROLS.add(b'%');
 const IN_HOST: &AsciiSet = &IN_LABEL.add(b' ');
 
-static HOST_AND_PID: LazyLock<String> = LazyLock::new(|| {
-    format!(
-        "{} {}",
-        utf8_percent_encode(&HOST, IN_HOST),
-        std::process::id()
-    )
-});
+static HOST_AND_PID: LazyLock<String> =
+    LazyLock::new(|| format!("{} {}", utf8_percent_encode(&HOST, IN_HOST), std::process::id()));
 
 /// The fields of an entry that the client supplies.
 pub(super) struct Claim<'a>(pub &'a Terms);
@@ -47,13 +42,7 @@ pub(super) fn parse(value: &str, now: u64) -> Option<LockInfo> {
         let time_left = Duration::from_millis(deadline.saturating_sub(now / 1000));
         match state {
             "done" => info.done_for = Some(time_left),
-            "wait" => info.waiters.push(Waiter {
-                mode,
-                host,
-                pid,
-                label,
-                waited: age,
-            }),
+            "wait" => info.waiters.push(Waiter { mode, host, pid, label, waited: age }),
             _ => info.holders.push(Holder {
                 id: id.to_owned(),
                 mode,

@@ -94,17 +94,9 @@ impl Protocol {
         };
         let mut options = String::new();
         let (verb, span, terms) = match operation {
-            Operation::Lock {
-                terms,
-                queue,
-                ticket,
-            } => {
+            Operation::Lock { terms, queue, ticket } => {
                 options.push_str(if queue { "queue " } else { "" });
-                options.push_str(if terms.remember.is_some() {
-                    "once "
-                } else {
-                    ""
-                });
+                options.push_str(if terms.remember.is_some() { "once " } else { "" });
                 if self.recover_stale_keys {
                     let _ = write!(options, "stale={} ", terms.lease.as_millis());
                 }
@@ -113,11 +105,7 @@ impl Protocol {
                 }
                 call.companion = true;
                 self.mark_as_grant(&mut call, terms);
-                (
-                    if ticket.is_some() { "retry" } else { "lock" },
-                    terms.first_span(),
-                    Some(terms),
-                )
+                (if ticket.is_some() { "retry" } else { "lock" }, terms.first_span(), Some(terms))
             }
             Operation::Transfer { terms, from, kind } => {
                 options = from.to_string();
@@ -125,11 +113,7 @@ impl Protocol {
                 if kind == Transfer::Adopt {
                     self.mark_as_grant(&mut call, terms);
                 }
-                let verb = if kind == Transfer::Copy {
-                    "copy"
-                } else {
-                    "move"
-                };
+                let verb = if kind == Transfer::Copy { "copy" } else { "move" };
                 (verb, terms.first_span(), Some(terms))
             }
             Operation::Renew(span) => {
@@ -170,13 +154,7 @@ impl Protocol {
             pattern.push(character);
         }
         pattern.push('*');
-        cmd("SCAN")
-            .arg(cursor)
-            .arg("MATCH")
-            .arg(pattern)
-            .arg("COUNT")
-            .arg(1000)
-            .take()
+        cmd("SCAN").arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(1000).take()
     }
 
     pub fn key(&self, name: &str) -> String {

@@ -92,16 +92,10 @@ impl Model {
         let place = self.waiters.iter().position(|(waiter, _)| *waiter == id);
         let ahead = place.unwrap_or(self.waiters.len());
         let held = self.holders.iter().map(|held| held.mode);
-        let all: Vec<_> = held
-            .chain(self.waiters.iter().map(|(_, mode)| *mode))
-            .collect();
+        let all: Vec<_> = held.chain(self.waiters.iter().map(|(_, mode)| *mode)).collect();
         let others = &all[..self.holders.len() + ahead];
         let permits = |mode: &Mode| {
-            if let Mode::Permits { count, .. } = mode {
-                *count
-            } else {
-                0
-            }
+            if let Mode::Permits { count, .. } = mode { *count } else { 0 }
         };
         let room = match terms.mode {
             Mode::Exclusive => others.is_empty(),
@@ -114,17 +108,10 @@ impl Model {
         };
         let expected = if terms.remember.is_some() && self.done_by.is_some() {
             Expected::AlreadyDone
-        } else if all
-            .iter()
-            .any(|mode| mode.is_permits() != terms.mode.is_permits())
-        {
+        } else if all.iter().any(|mode| mode.is_permits() != terms.mode.is_permits()) {
             Expected::MixedModes
         } else if room && !revoked {
-            self.holders.push(Held {
-                id,
-                mode: terms.mode,
-                revoked: false,
-            });
+            self.holders.push(Held { id, mode: terms.mode, revoked: false });
             Expected::NewGrant
         } else {
             Expected::Refused { ahead }
@@ -138,15 +125,8 @@ impl Model {
     }
 
     fn transfer(&mut self, id: Id, mode: Mode, from: Id, kind: Transfer) -> Expected {
-        let source = self
-            .holders
-            .iter()
-            .position(|held| held.id == from && held.mode == mode);
-        let new = Held {
-            id,
-            mode,
-            revoked: false,
-        };
+        let source = self.holders.iter().position(|held| held.id == from && held.mode == mode);
+        let new = Held { id, mode, revoked: false };
         match source {
             None => return Expected::Absent,
             Some(at) if self.holders[at].revoked => return Expected::Revoked,
@@ -163,9 +143,7 @@ impl Model {
                 Expected::NewGrant
             }
             Reply::Granted(_) => Expected::SameGrant,
-            Reply::Refused(refusal) => Expected::Refused {
-                ahead: refusal.ahead as usize,
-            },
+            Reply::Refused(refusal) => Expected::Refused { ahead: refusal.ahead as usize },
             Reply::Applied { .. } => Expected::Applied,
             Reply::Absent => Expected::Absent,
             Reply::Revoked => Expected::Revoked,
@@ -188,10 +166,8 @@ struct Run {
 
 impl Run {
     fn evaluate(&mut self, batch: &[(usize, Id, Operation<'_>)]) -> Vec<Reply> {
-        let calls: Vec<_> = batch
-            .iter()
-            .map(|(at, id, it)| self.protocol.call(NAMES[*at], *id, *it))
-            .collect();
+        let calls: Vec<_> =
+            batch.iter().map(|(at, id, it)| self.protocol.call(NAMES[*at], *id, *it)).collect();
         // The model has no clock, so here a place in the queue outlasts the test.
         let source = SOURCE.replace("= 400, 250", "= 3600000, 0");
         let mut eval = cmd("EVAL");
@@ -199,36 +175,25 @@ impl Run {
         calls.iter().for_each(|call| _ = eval.arg(&call.key));
         eval.arg("counter");
         for argument in calls.iter().flat_map(|call| call.args.args_iter()) {
-            let redis::Arg::Simple(bytes) = argument else {
-                unreachable!()
-            };
+            let redis::Arg::Simple(bytes) = argument else { unreachable!() };
             eval.arg(bytes);
         }
         let replies = match eval.query(&mut self.connection).unwrap() {
             Value::Array(replies) => replies,
             all => vec![all; calls.len()],
         };
-        replies
-            .iter()
-            .map(|reply| Reply::parse(reply).unwrap())
-            .collect()
+        replies.iter().map(|reply| Reply::parse(reply).unwrap()).collect()
     }
 
     /// One operation on each name, in one script.
     fn step(&mut self) {
         let actors = self.actors.clone();
-        let shared = Terms {
-            mode: Mode::Shared,
-            ..actors[0].1.clone()
-        };
+        let shared = Terms { mode: Mode::Shared, ..actors[0].1.clone() };
         let mut batch = Vec::new();
         for at in 0..NAMES.len() {
             let (id, terms) = &actors[self.rng.usize(..actors.len())];
             let from = actors[self.rng.usize(..actors.len())].0;
-            let waiting = self.models[at]
-                .waiters
-                .iter()
-                .any(|(waiter, _)| waiter == id);
+            let waiting = self.models[at].waiters.iter().any(|(waiter, _)| waiter == id);
             let operation = match self.rng.u8(..20) {
                 0..8 => Operation::Lock {
                     terms,
@@ -239,16 +204,10 @@ impl Run {
                 9 => Operation::Revoke,
                 10 if terms.remember.is_some() => Operation::Finish(terms),
                 11 if terms.mode == Mode::Exclusive => Operation::Downgrade(&shared),
-                12 if !waiting => Operation::Transfer {
-                    terms,
-                    from,
-                    kind: Transfer::Move,
-                },
-                13 if !waiting && terms.mode == Mode::Shared => Operation::Transfer {
-                    terms,
-                    from,
-                    kind: Transfer::Copy,
-                },
+                12 if !waiting => Operation::Transfer { terms, from, kind: Transfer::Move },
+                13 if !waiting && terms.mode == Mode::Shared => {
+                    Operation::Transfer { terms, from, kind: Transfer::Copy }
+                }
                 _ => Operation::Free,
             };
             batch.push((at, *id, operation));
@@ -264,38 +223,22 @@ impl Run {
     }
 
     fn compare_state(&mut self, at: usize) {
-        let reply = self
-            .evaluate(&[(at, self.actors[0].0, Operation::Inspect)])
-            .remove(0);
-        let Reply::Info(info) = reply else {
-            panic!("{reply:?}")
-        };
+        let reply = self.evaluate(&[(at, self.actors[0].0, Operation::Inspect)]).remove(0);
+        let Reply::Info(info) = reply else { panic!("{reply:?}") };
         let model = &self.models[at];
         let held = |it: &crate::Holder| Held {
             id: Id::parse(&it.id).unwrap(),
             mode: it.mode,
             revoked: it.revoked,
         };
-        assert_eq!(
-            info.holders.iter().map(held).collect::<Vec<_>>(),
-            model.holders
-        );
-        assert!(
-            info.waiters
-                .iter()
-                .map(|it| it.mode)
-                .eq(model.waiters.iter().map(|it| it.1))
-        );
+        assert_eq!(info.holders.iter().map(held).collect::<Vec<_>>(), model.holders);
+        assert!(info.waiters.iter().map(|it| it.mode).eq(model.waiters.iter().map(|it| it.1)));
         assert_eq!(info.done_for.is_some(), model.done_by.is_some());
         let key = format!("{}{}", self.protocol.prefix, NAMES[at]);
         let time_to_live: i64 = cmd("PTTL").arg(key).query(&mut self.connection).unwrap();
         let empty = model.holders.is_empty() && model.waiters.is_empty() && model.done_by.is_none();
         assert!(
-            if empty {
-                time_to_live == -2
-            } else {
-                time_to_live > 0
-            },
+            if empty { time_to_live == -2 } else { time_to_live > 0 },
             "{time_to_live} {model:?}"
         );
     }
@@ -337,11 +280,7 @@ fn the_script_follows_the_model() {
         };
         if seed % 2 == 1 {
             let ahead_of_the_clock = 1_i64 << 52;
-            cmd("SET")
-                .arg("counter")
-                .arg(ahead_of_the_clock)
-                .exec(&mut run.connection)
-                .unwrap();
+            cmd("SET").arg("counter").arg(ahead_of_the_clock).exec(&mut run.connection).unwrap();
         } else {
             cmd("DEL").arg("counter").exec(&mut run.connection).unwrap();
         }

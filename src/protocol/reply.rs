@@ -44,9 +44,7 @@ impl Reply {
     pub fn parse(value: &Value) -> Result<Self, Error> {
         let reply = match value {
             Value::Int(0) => Some(Self::Absent),
-            Value::Int(code @ (1 | 2)) => Some(Self::Applied {
-                others_next: *code == 2,
-            }),
+            Value::Int(code @ (1 | 2)) => Some(Self::Applied { others_next: *code == 2 }),
             Value::Int(stamp @ 3..) => first_token(*stamp as u64).map(Self::Granted),
             Value::Array(fields) => parse_tagged(fields),
             _ => None,
@@ -68,39 +66,28 @@ fn parse_tagged(fields: &[Value]) -> Option<Reply> {
         (b"mixed", []) => Reply::MixedModes,
         (b"entries", [Int(now), Text(value)]) => Reply::Info(Box::new(entries(value, *now)?)),
         (b"foreign", [Int(left)]) => Reply::Refused(Refusal {
-            blocker: Blocker::Foreign(ForeignKey {
-                time_left: millis(*left),
-            }),
+            blocker: Blocker::Foreign(ForeignKey { time_left: millis(*left) }),
             ticket: 0,
             ahead: 0,
             lapses_in: millis(*left).unwrap_or(Duration::MAX),
         }),
-        (
-            b"busy" | b"full",
-            [
-                Int(now),
-                Text(holder),
-                Int(ticket),
-                Int(ahead),
-                Int(lapses_in),
-            ],
-        ) => Reply::Refused(Refusal {
-            blocker: match entries(holder, *now)?.holders.pop() {
-                _ if tag == b"full" => Blocker::HolderLimit,
-                Some(holder) => Blocker::Holder(Box::new(holder)),
-                None => Blocker::Queue,
-            },
-            ticket: *ticket as u64,
-            ahead: *ahead as u32,
-            lapses_in: millis(*lapses_in)?,
-        }),
+        (b"busy" | b"full", [Int(now), Text(holder), Int(ticket), Int(ahead), Int(lapses_in)]) => {
+            Reply::Refused(Refusal {
+                blocker: match entries(holder, *now)?.holders.pop() {
+                    _ if tag == b"full" => Blocker::HolderLimit,
+                    Some(holder) => Blocker::Holder(Box::new(holder)),
+                    None => Blocker::Queue,
+                },
+                ticket: *ticket as u64,
+                ahead: *ahead as u32,
+                lapses_in: millis(*lapses_in)?,
+            })
+        }
         _ => return None,
     })
 }
 
 /// The first of the fencing tokens that a holder's stamp stands for.
 pub(super) fn first_token(stamp: u64) -> Option<i64> {
-    i64::try_from(stamp)
-        .ok()?
-        .checked_mul(PASSES_PER_GRANT.into())
+    i64::try_from(stamp).ok()?.checked_mul(PASSES_PER_GRANT.into())
 }

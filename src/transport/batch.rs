@@ -49,10 +49,7 @@ pub(super) fn exchange(
     let mut batch = Batch {
         server,
         context: &server.context,
-        answers: calls
-            .iter()
-            .map(|call| server.admit(call).err().map(Err))
-            .collect(),
+        answers: calls.iter().map(|call| server.admit(call).err().map(Err)).collect(),
         link,
         calls,
         by_slot: false,
@@ -61,22 +58,15 @@ pub(super) fn exchange(
     if batch.context.policy.min_replicas > 0 {
         batch.await_replicas(deadline, failure.as_ref());
     }
-    let unanswered = || {
-        Err(failure
-            .clone()
-            .expect("only a failure leaves calls unanswered"))
-    };
+    let unanswered = || Err(failure.clone().expect("only a failure leaves calls unanswered"));
     let answers = batch.answers.into_iter();
-    answers
-        .map(|answer| answer.unwrap_or_else(unanswered))
-        .collect()
+    answers.map(|answer| answer.unwrap_or_else(unanswered)).collect()
 }
 
 impl Batch<'_> {
     fn run(&mut self) -> Result<(), Fault> {
-        let admitted: Vec<_> = (0..self.calls.len())
-            .filter(|at| self.answers[*at].is_none())
-            .collect();
+        let admitted: Vec<_> =
+            (0..self.calls.len()).filter(|at| self.answers[*at].is_none()).collect();
         let mut commands: Vec<_> = match self.slots_enforced() {
             true => split(&admitted, 1).collect(),
             false => split(&admitted, CALLS_PER_SCRIPT).collect(),
@@ -84,9 +74,7 @@ impl Batch<'_> {
         while !commands.is_empty() {
             self.by_slot = self.slots_enforced();
             let mut packed = Vec::new();
-            commands
-                .iter()
-                .for_each(|command| self.pack(command, &mut packed));
+            commands.iter().for_each(|command| self.pack(command, &mut packed));
             self.context.counters.round_trips.add(1);
             self.link.connection.send(&packed)?;
             let mut again = Vec::new();
@@ -113,12 +101,10 @@ impl Batch<'_> {
         if first.asking {
             cmd("ASKING").write_packed_command(packed);
         }
-        let companion = calls()
-            .any(|call| call.companion)
-            .then(|| match self.by_slot {
-                true => script.companions.beside(&first.key),
-                false => script.companions.first().into(),
-            });
+        let companion = calls().any(|call| call.companion).then(|| match self.by_slot {
+            true => script.companions.beside(&first.key),
+            false => script.companions.first().into(),
+        });
         let count = command.calls.len();
         let mut eval = Cmd::with_capacity(4 + 6 * count, 64 + 128 * count);
         match command.with_source {
@@ -157,10 +143,7 @@ impl Batch<'_> {
             }
             Value::ServerError(error) => match code(&error) {
                 "NOSCRIPT" if !command.with_source => {
-                    return again.push(Command {
-                        with_source: true,
-                        ..command
-                    });
+                    return again.push(Command { with_source: true, ..command });
                 }
                 "CROSSSLOT" if !self.by_slot || command.calls.len() > 1 => {
                     self.context.slots_enforced.store(true, Ordering::Relaxed);
@@ -218,17 +201,11 @@ impl Batch<'_> {
         if acknowledged >= required {
             return Ok(());
         }
-        let error = Error::NotReplicated {
-            required,
-            acknowledged,
-        };
+        let error = Error::NotReplicated { required, acknowledged };
         Err(Fault::new(error, Outlook::Slow))
     }
 }
 
 fn split(calls: &[usize], size: usize) -> impl Iterator<Item = Command> {
-    calls.chunks(size).map(|calls| Command {
-        calls: calls.to_vec(),
-        with_source: false,
-    })
+    calls.chunks(size).map(|calls| Command { calls: calls.to_vec(), with_source: false })
 }

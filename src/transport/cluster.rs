@@ -33,10 +33,7 @@ pub(super) fn watch(routes: &Arc<Routes>, seeds: Vec<Address>) {
         let (routes, dialer) = (Arc::downgrade(routes), routes.context.dialer.clone());
         spawn("cluster", move || {
             let layout = fetch(&dialer, &seed, &mut None);
-            match (
-                routes.upgrade().filter(|routes| !routes.is_discovered()),
-                layout,
-            ) {
+            match (routes.upgrade().filter(|routes| !routes.is_discovered()), layout) {
                 (Some(routes), Ok(layout)) => routes.install(layout.ranges, Moment::NEVER),
                 (Some(routes), Err(fault)) => routes.report(&seed, fault),
                 (None, _) => {}
@@ -51,10 +48,7 @@ fn refresh(routes: &Weak<Routes>, dialer: &Dialer, seeds: &[Address]) {
     let mut members = seeds.to_vec();
     let (mut source, mut kept) = (seeds[0].clone(), None);
     let mut due = Moment::LONG_AGO;
-    while let Some(doubted) = routes
-        .upgrade()
-        .map(|it| it.doubted.swap(false, Ordering::Relaxed))
-    {
+    while let Some(doubted) = routes.upgrade().map(|it| it.doubted.swap(false, Ordering::Relaxed)) {
         if doubted || due.left().is_none() {
             let layout = fetch(dialer, &source, &mut kept);
             let Some(routes) = routes.upgrade() else {

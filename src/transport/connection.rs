@@ -62,9 +62,7 @@ impl Dialer {
         let credentials = self.login.as_ref().map(Login::credentials);
         let credentials = credentials.transpose().map_err(failed)?;
         let mut connection = Connection {
-            stream: self
-                .open(address, patience.min(self.io_timeout))
-                .map_err(failed)?,
+            stream: self.open(address, patience.min(self.io_timeout)).map_err(failed)?,
             parser: Parser::new(),
             address: address.clone(),
             broken: false,
@@ -112,10 +110,7 @@ impl Connection {
     }
 
     pub fn send(&mut self, packed: &[u8]) -> Result<(), Fault> {
-        let sent = self
-            .stream
-            .write_all(packed)
-            .and_then(|()| self.stream.flush());
+        let sent = self.stream.write_all(packed).and_then(|()| self.stream.flush());
         sent.map_err(|cause| self.fail(cause))
     }
 

@@ -22,10 +22,7 @@ pub(super) struct Crowd {
 
 impl Crowd {
     pub fn new() -> Self {
-        Self {
-            waking: AtomicUsize::new(0),
-            spin: Spin::with_credit(Duration::from_millis(10)),
-        }
+        Self { waking: AtomicUsize::new(0), spin: Spin::with_credit(Duration::from_millis(10)) }
     }
 
     pub fn waking(&self) -> usize {

@@ -27,11 +27,7 @@ pub(crate) enum Outlook {
 
 impl Fault {
     pub fn new(error: Error, outlook: Outlook) -> Self {
-        Self {
-            error,
-            outlook,
-            may_have_run: false,
-        }
+        Self { error, outlook, may_have_run: false }
     }
 
     /// The same fault, for a call that had already left.

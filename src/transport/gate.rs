@@ -49,10 +49,7 @@ enum Delivery {
 
 impl Gate {
     pub fn new(pool: Pool) -> Self {
-        Self {
-            pool,
-            state: Mutex::default(),
-        }
+        Self { pool, state: Mutex::default() }
     }
 
     /// Answers each of `calls` by `deadline`, having sent them or had another thread send them.
@@ -77,10 +74,7 @@ impl Gate {
                 return answers;
             }
             let mut state = self.state.lock();
-            let position = state
-                .queue
-                .iter()
-                .position(|caller| Arc::ptr_eq(caller, &me));
+            let position = state.queue.iter().position(|caller| Arc::ptr_eq(caller, &me));
             let timed_out = || Fault::timed_out(&self.pool.server.address, "timed out");
             match position {
                 None if expired => return fail(timed_out().after_sending()),
@@ -104,11 +98,7 @@ impl Gate {
 
     /// Wakes the longest waiter if it can become a sender.
     fn promote(&self, state: MutexGuard<'_, State>) {
-        let next = state
-            .queue
-            .front()
-            .filter(|_| self.has_vacancy(&state))
-            .cloned();
+        let next = state.queue.front().filter(|_| self.has_vacancy(&state)).cloned();
         drop(state);
         if let Some(next) = next {
             next.signal.raise();
@@ -128,9 +118,7 @@ impl Gate {
             let state = self.state.lock();
             (1 + state.queue.len(), state.in_flight)
         });
-        let sent = self
-            .pool
-            .with_link(deadline, |link| self.send_queue(link, own, deadline));
+        let sent = self.pool.with_link(deadline, |link| self.send_queue(link, own, deadline));
 
         let mut state = self.state.lock();
         state.senders -= 1;
@@ -164,11 +152,7 @@ impl Gate {
         state.in_flight += 1 + count;
         // With other callers about, they have better use for the core.
         let alone = state.in_flight == 1 && self.crowd().waking() == 0;
-        state.lone_streak = if alone {
-            LONE_STREAK.min(state.lone_streak + 1)
-        } else {
-            0
-        };
+        state.lone_streak = if alone { LONE_STREAK.min(state.lone_streak + 1) } else { 0 };
         if state.lone_streak == LONE_STREAK {
             link.connection.expect_quick_reply();
         }
@@ -176,10 +160,7 @@ impl Gate {
         self.promote(state);
         let theirs = others.iter().flat_map(|caller| &caller.calls);
         let calls: Vec<_> = own.iter().chain(theirs).cloned().collect();
-        (
-            others,
-            batch::exchange(&self.pool.server, link, &calls, deadline),
-        )
+        (others, batch::exchange(&self.pool.server, link, &calls, deadline))
     }
 
     fn deliver(&self, caller: &Caller, answers: Vec<Answer>) {
@@ -193,11 +174,7 @@ impl Gate {
     }
 
     fn collect(&self, me: &Caller, leaving: bool) -> Option<Vec<Answer>> {
-        let next = if leaving {
-            Delivery::Left
-        } else {
-            Delivery::Waiting
-        };
+        let next = if leaving { Delivery::Left } else { Delivery::Waiting };
         let Delivery::Answered(answers) = mem::replace(&mut *me.delivery.lock(), next) else {
             return None;
         };

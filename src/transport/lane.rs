@@ -40,24 +40,13 @@ struct Runner {
 impl Lane {
     pub fn start(pool: Pool) -> Self {
         let (sender, errands) = mpsc::channel();
-        spawn("renew", move || {
-            Runner {
-                pool,
-                errands,
-                set_back: false,
-            }
-            .run()
-        });
+        spawn("renew", move || Runner { pool, errands, set_back: false }.run());
         Self(sender)
     }
 
     pub fn submit(&self, call: Arc<Call>, timeout: Duration, then: Completion) {
         // The thread receives for as long as this sender lives.
-        let _ = self.0.send(Errand {
-            call,
-            timeout,
-            then,
-        });
+        let _ = self.0.send(Errand { call, timeout, then });
     }
 }
 
@@ -82,36 +71,22 @@ impl Runner {
             return true;
         }
         let deadline = Moment::now() + self.patience();
-        let looked = self
-            .pool
-            .with_link(deadline, |link| server.look_again(link))
-            .flatten();
+        let looked = self.pool.with_link(deadline, |link| server.look_again(link)).flatten();
         server.heard.store(false, Ordering::Relaxed);
         !looked.is_err_and(|fault| fault.outlook != Outlook::Lasting)
     }
 
     fn patience(&self) -> Duration {
         let server = &self.pool.server;
-        server
-            .ample_time()
-            .max(LEAST_PATIENCE)
-            .min(server.context.dialer.io_timeout)
+        server.ample_time().max(LEAST_PATIENCE).min(server.context.dialer.io_timeout)
     }
 
     fn send(&mut self, first: Errand) {
         let mut taken = vec![first];
         taken.extend(self.errands.try_iter().take(CALLS_PER_SCRIPT - 1));
         let calls: Vec<_> = taken.iter().map(|errand| errand.call.clone()).collect();
-        let wanted = taken
-            .iter()
-            .map(|errand| errand.timeout)
-            .max()
-            .unwrap_or_default();
-        let timeout = if self.set_back {
-            wanted
-        } else {
-            wanted.min(self.patience())
-        };
+        let wanted = taken.iter().map(|errand| errand.timeout).max().unwrap_or_default();
+        let timeout = if self.set_back { wanted } else { wanted.min(self.patience()) };
 
         // Connecting and calling each have the whole timeout.
         let mut began = Moment::now();

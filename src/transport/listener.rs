@@ -35,12 +35,7 @@ pub(super) fn start(
     deliver: impl Fn(&[u8]) + Send + 'static,
 ) {
     let dialer = routes.context.dialer.clone();
-    let listener = Listener {
-        routes: Arc::downgrade(routes),
-        dialer,
-        channel,
-        deliver,
-    };
+    let listener = Listener { routes: Arc::downgrade(routes), dialer, channel, deliver };
     spawn("listen", move || listener.run());
 }
 
@@ -54,11 +49,7 @@ impl<F: Fn(&[u8])> Listener<F> {
                 let address = &primaries[random() as usize % primaries.len()];
                 if let Err(fault) = self.listen(address) {
                     note!(Debug, "waiting without wake-up hints: {}", fault.error);
-                    rest = if fault.outlook == Outlook::Lasting {
-                        DENIED_TICKS
-                    } else {
-                        0
-                    };
+                    rest = if fault.outlook == Outlook::Lasting { DENIED_TICKS } else { 0 };
                 }
             }
             rest = rest.saturating_sub(1);
@@ -67,15 +58,8 @@ impl<F: Fn(&[u8])> Listener<F> {
     }
 
     fn primaries(&self) -> Vec<Address> {
-        let nodes = self
-            .routes
-            .upgrade()
-            .and_then(|it| it.primaries(Moment::LONG_AGO).ok());
-        nodes
-            .iter()
-            .flatten()
-            .map(|node| node.server.address.clone())
-            .collect()
+        let nodes = self.routes.upgrade().and_then(|it| it.primaries(Moment::LONG_AGO).ok());
+        nodes.iter().flatten().map(|node| node.server.address.clone()).collect()
     }
 
     /// Delivers messages for as long as `address` is a primary.
@@ -85,11 +69,7 @@ impl<F: Fn(&[u8])> Listener<F> {
         connection.set_step(TICK);
         let mut quiet = 0;
         while self.primaries().contains(address) {
-            quiet = if self.receive_for_a_tick(&mut connection)? {
-                0
-            } else {
-                quiet + 1
-            };
+            quiet = if self.receive_for_a_tick(&mut connection)? { 0 } else { quiet + 1 };
             if quiet == QUIET_TICKS {
                 connection.set_deadline(self.dialer.deadline());
                 connection.send(&cmd("PING").get_packed_command())?;
@@ -112,10 +92,9 @@ impl<F: Fn(&[u8])> Listener<F> {
                         (self.deliver)(message);
                     }
                 }
-                Err(Fault {
-                    error: Error::Unreachable { source, .. },
-                    ..
-                }) if source.is_timeout() => {
+                Err(Fault { error: Error::Unreachable { source, .. }, .. })
+                    if source.is_timeout() =>
+                {
                     return Ok(heard);
                 }
                 Err(fault) => return Err(fault),

@@ -113,14 +113,7 @@ impl Transport {
         counters: Arc<Counters>,
     ) -> Self {
         let (crowd, slots_enforced) = (Crowd::new(), AtomicBool::new(false));
-        let context = Context {
-            dialer,
-            script,
-            policy,
-            counters,
-            crowd,
-            slots_enforced,
-        };
+        let context = Context { dialer, script, policy, counters, crowd, slots_enforced };
         let routes = Routes::new(context, &topology);
         match topology {
             Topology::Single(address) => routes.install(vec![(0, address)], Moment::NEVER),
@@ -132,9 +125,7 @@ impl Transport {
 
     /// Sends `calls` in one round trip to each server, and answers them in order.
     pub fn send(&self, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
-        let nodes = calls
-            .iter()
-            .map(|call| self.routes.node_for(&call.key, deadline));
+        let nodes = calls.iter().map(|call| self.routes.node_for(&call.key, deadline));
         let nodes: Vec<_> = match nodes.collect() {
             Ok(nodes) => nodes,
             Err(fault) => return vec![Err(fault); calls.len()],
@@ -158,11 +149,7 @@ impl Transport {
 
     fn send_to(&self, node: &Arc<Node>, calls: &[Arc<Call>], deadline: Moment) -> Vec<Answer> {
         let mut answers = node.send(calls, deadline);
-        for (call, answer) in calls
-            .iter()
-            .zip(&mut answers)
-            .filter(|(_, answer)| answer.is_err())
-        {
+        for (call, answer) in calls.iter().zip(&mut answers).filter(|(_, answer)| answer.is_err()) {
             self.follow(node.clone(), call, answer, deadline);
         }
         answers
@@ -198,15 +185,12 @@ impl Transport {
     /// The server that has `key`, for messages.
     pub fn address_of(&self, key: &str) -> String {
         let node = self.routes.node_for(key, Moment::LONG_AGO);
-        node.map(|node| node.server.address.to_string())
-            .unwrap_or_default()
+        node.map(|node| node.server.address.to_string()).unwrap_or_default()
     }
 
     /// Whether every primary would now run a call that needs it settled for `period`.
     pub fn probe(&self, period: Duration, deadline: Moment) -> Result<(), Fault> {
-        let probes = in_parallel(&self.primaries(deadline)?, |node| {
-            node.probe(period, deadline)
-        });
+        let probes = in_parallel(&self.primaries(deadline)?, |node| node.probe(period, deadline));
         probes.into_iter().collect()
     }
 

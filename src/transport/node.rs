@@ -43,17 +43,14 @@ impl Node {
 
     pub fn query<T: FromRedisValue>(&self, command: &Cmd, deadline: Moment) -> Result<T, Fault> {
         self.server.context.counters.round_trips.add(1);
-        self.gate
-            .pool
-            .with_link(deadline, |link| link.connection.query(command))?
+        self.gate.pool.with_link(deadline, |link| link.connection.query(command))?
     }
 
     /// Whether a call that needs a server settled for `period` would run now. Loads the script.
     pub(super) fn probe(&self, period: Duration, deadline: Moment) -> Result<(), Fault> {
         let source = self.server.context.script.source;
         self.gate.pool.with_link(deadline, |link| {
-            link.connection
-                .query::<()>(cmd("EVAL").arg(source).arg(0))?;
+            link.connection.query::<()>(cmd("EVAL").arg(source).arg(0))?;
             self.server.look_again(link)?;
             self.server.check_settled(period)
         })?

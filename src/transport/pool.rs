@@ -76,15 +76,8 @@ impl Pool {
             .idle_timeout(Some(IDLE_TIMEOUT))
             .max_lifetime(None)
             .thread_pool(Arc::new(thread))
-            .build_unchecked(Manager {
-                server: server.clone(),
-                patience: patience.clone(),
-            });
-        Self {
-            inner,
-            server,
-            patience,
-        }
+            .build_unchecked(Manager { server: server.clone(), patience: patience.clone() });
+        Self { inner, server, patience }
     }
 
     /// Lends a connection, with `deadline` set on it, to `work`.

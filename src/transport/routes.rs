@@ -73,10 +73,7 @@ impl Routes {
     fn discovered(&self, deadline: Moment) -> Result<MutexGuard<'_, Table>, Fault> {
         let mut table = self.table.lock();
         while table.ranges.is_empty() {
-            let hopeful = self
-                .seeds
-                .iter()
-                .find(|seed| !table.failures.contains_key(seed));
+            let hopeful = self.seeds.iter().find(|seed| !table.failures.contains_key(seed));
             if let (Some(_), Some(left)) = (hopeful, deadline.left()) {
                 self.changed.wait_for(&mut table, left);
                 continue;
@@ -125,8 +122,7 @@ impl Routes {
         }
         let successor = |node: &&Arc<Node>| changed_at.is_some() && !before.contains(node);
         for node in &after {
-            node.server
-                .set_primary(until, changed_at.filter(|_| successor(&node)));
+            node.server.set_primary(until, changed_at.filter(|_| successor(&node)));
         }
         drop(table);
 
@@ -156,14 +152,8 @@ impl Routes {
             return None;
         }
         let address = node.server.address.peer(host, port.parse().ok()?);
-        let call = Call {
-            asking: source.code() == Some("ASK"),
-            ..call.clone()
-        };
-        Some((
-            self.table.lock().node(address, &self.context),
-            Arc::new(call),
-        ))
+        let call = Call { asking: source.code() == Some("ASK"), ..call.clone() };
+        Some((self.table.lock().node(address, &self.context), Arc::new(call)))
     }
 }
 

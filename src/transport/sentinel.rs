@@ -50,13 +50,7 @@ pub(super) fn watch(routes: &Arc<Routes>, sentinels: Sentinels) {
         routes: Arc::downgrade(routes),
         dialer,
         service: sentinels.service,
-        views: Mutex::new(
-            sentinels
-                .addresses
-                .iter()
-                .map(|_| View::default())
-                .collect(),
-        ),
+        views: Mutex::new(sentinels.addresses.iter().map(|_| View::default()).collect()),
     });
     for (index, sentinel) in sentinels.addresses.into_iter().enumerate() {
         let watch = watch.clone();
@@ -68,9 +62,7 @@ impl Watch {
     fn poll(&self, index: usize, sentinel: &Address) {
         let (mut kept, mut dialer) = (None, self.dialer.clone());
         loop {
-            let answer = dialer
-                .redial(sentinel, &mut kept)
-                .and_then(|it| self.ask(it));
+            let answer = dialer.redial(sentinel, &mut kept).and_then(|it| self.ask(it));
             let Some(routes) = self.routes.upgrade() else {
                 return;
             };
@@ -78,10 +70,7 @@ impl Watch {
             let was_blind = is_blind(&views);
             match answer {
                 Ok(view) if view.asked_at.is_some_and(|at| at.elapsed() > SLOW_POLL) => {
-                    views[index] = View {
-                        failures: views[index].failures,
-                        ..view
-                    };
+                    views[index] = View { failures: views[index].failures, ..view };
                 }
                 Ok(view) => views[index] = view,
                 Err(fault) => {
@@ -100,9 +89,7 @@ impl Watch {
             let relied_on =
                 views[index].primary.is_some() && views[index].failures < FAILURES_TO_GIVE_UP;
             dialer.io_timeout =
-                self.dialer
-                    .io_timeout
-                    .min(if relied_on { SLOW_POLL } else { Duration::MAX });
+                self.dialer.io_timeout.min(if relied_on { SLOW_POLL } else { Duration::MAX });
             install(&routes, &views);
             drop((views, routes));
             thread::sleep(POLL_INTERVAL);
@@ -126,22 +113,14 @@ impl Watch {
         }
         let (host, port) = convert(primary)?;
         let details: HashMap<String, String> = convert(details)?;
-        let epoch = details
-            .get("config-epoch")
-            .and_then(|epoch| epoch.parse().ok());
+        let epoch = details.get("config-epoch").and_then(|epoch| epoch.parse().ok());
         let epoch = epoch.ok_or_else(|| Error::unexpected("no config-epoch"))?;
-        Ok(View {
-            primary: Some((epoch, Address::Tcp(host, port))),
-            asked_at,
-            failures: 0,
-        })
+        Ok(View { primary: Some((epoch, Address::Tcp(host, port))), asked_at, failures: 0 })
     }
 }
 
 fn is_blind(views: &[View]) -> bool {
-    views
-        .iter()
-        .all(|view| view.failures >= FAILURES_TO_GIVE_UP)
+    views.iter().all(|view| view.failures >= FAILURES_TO_GIVE_UP)
 }
 
 /// The highest epoch wins, so a sentinel that is behind cannot undo a switch. The choice is good
@@ -153,11 +132,7 @@ fn install(routes: &Routes, views: &[View]) {
         .max_by_key(|((epoch, _), answering)| (*epoch, *answering));
     let confirmed_at = views.iter().filter_map(|view| view.asked_at).max();
     if let (Some(((_, primary), _)), Some(confirmed_at)) = (newest, confirmed_at) {
-        let until = if is_blind(views) {
-            Moment::NEVER
-        } else {
-            confirmed_at + NOTICE_LAG
-        };
+        let until = if is_blind(views) { Moment::NEVER } else { confirmed_at + NOTICE_LAG };
         routes.install(vec![(0, primary.clone())], until);
     }
 }

@@ -60,10 +60,7 @@ impl Server {
         // A restart closes every socket, so looking at each new connection misses none.
         let generation = self.look_over(&mut connection)?;
         self.standing.lock().handshake = Some(began.elapsed());
-        Ok(Link {
-            connection,
-            generation,
-        })
+        Ok(Link { connection, generation })
     }
 
     /// Long enough for any exchange with this server that is merely as slow as usual.
@@ -97,10 +94,7 @@ impl Server {
         if changed {
             note!(Warn, "Redis at {address} restarted or was replaced");
         } else if first && blind {
-            note!(
-                Info,
-                "Redis at {address} denies INFO: eviction and some restarts go unnoticed"
-            );
+            note!(Info, "Redis at {address} denies INFO: eviction and some restarts go unnoticed");
         }
         Ok(generation)
     }
@@ -129,9 +123,9 @@ impl Server {
     /// A client that was suspended through a failover must hear of it before it acts.
     fn check_current(&self) -> Result<(), Fault> {
         match self.standing.lock().primary_until {
-            Some(until) if until != Moment::NEVER && until.left().is_none() => Err(
-                Fault::timed_out(&self.address, "it is no longer known to be the primary"),
-            ),
+            Some(until) if until != Moment::NEVER && until.left().is_none() => {
+                Err(Fault::timed_out(&self.address, "it is no longer known to be the primary"))
+            }
             _ => Ok(()),
         }
     }
@@ -152,10 +146,7 @@ impl Server {
             None => (period, Outlook::Brief),
         };
         let address = address();
-        Err(Fault::new(
-            Error::Recovering { address, remaining },
-            outlook,
-        ))
+        Err(Fault::new(Error::Recovering { address, remaining }, outlook))
     }
 
     pub fn generation(&self) -> u64 {
@@ -165,7 +156,6 @@ impl Server {
     /// Discards `link` and every connection as old. What broke one has probably broken its idle
     /// peers, and a retry should not have to find that out one by one.
     pub fn retire(&self, link: &Link) {
-        self.generation
-            .fetch_max(link.generation + 1, Ordering::AcqRel);
+        self.generation.fetch_max(link.generation + 1, Ordering::AcqRel);
     }
 }

@@ -26,11 +26,7 @@ pub(crate) struct SlotKeys {
 
 impl SlotKeys {
     pub fn new(stem: String) -> Self {
-        Self {
-            first: format!("{stem}0"),
-            stem,
-            numbers: OnceLock::new(),
-        }
+        Self { first: format!("{stem}0"), stem, numbers: OnceLock::new() }
     }
 
     /// The key to use where slots do not matter.
@@ -48,11 +44,7 @@ impl SlotKeys {
 
     fn search(&self) -> Vec<Option<u32>> {
         let mut numbers = vec![None; SLOTS.into()];
-        let mut missing = if hash_tag(&self.stem).is_some() {
-            0
-        } else {
-            SLOTS
-        };
+        let mut missing = if hash_tag(&self.stem).is_some() { 0 } else { SLOTS };
         let mut stem = State::<XMODEM>::new();
         stem.update(self.stem.as_bytes());
         let mut number = 0_u32;

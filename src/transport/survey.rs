@@ -26,11 +26,7 @@ impl Survey {
     pub fn take(connection: &mut Connection, context: &Context) -> Result<Self, Fault> {
         let Some::<InfoDict>(info) = optional(connection.query(&cmd("INFO")))? else {
             let run = witness(connection, context)?;
-            return Ok(Self {
-                run,
-                info_denied: true,
-                ..Self::default()
-            });
+            return Ok(Self { run, info_denied: true, ..Self::default() });
         };
         let field = |name| info.get::<String>(name);
         if field("sentinel_masters").is_some() {
@@ -38,10 +34,7 @@ impl Survey {
             return Err(Error::config(message).into());
         }
         if field("role").as_deref() == Some("slave") {
-            return Err(Fault::unfit(
-                "READONLY",
-                "the server is a read-only replica",
-            ));
+            return Err(Fault::unfit("READONLY", "the server is a read-only replica"));
         }
         Ok(Self {
             run: field("run_id"),
@@ -77,11 +70,11 @@ fn witness(connection: &mut Connection, context: &Context) -> Result<Option<Stri
 /// `None` for a command that the server denies.
 fn optional<T>(answer: Result<T, Fault>) -> Result<Option<T>, Fault> {
     match answer {
-        Err(Fault {
-            error: Error::Refused { source },
-            outlook: Outlook::Lasting,
-            ..
-        }) if !matches!(source.code(), Some("NOAUTH" | "DENIED")) => Ok(None),
+        Err(Fault { error: Error::Refused { source }, outlook: Outlook::Lasting, .. })
+            if !matches!(source.code(), Some("NOAUTH" | "DENIED")) =>
+        {
+            Ok(None)
+        }
         answer => answer.map(Some),
     }
 }

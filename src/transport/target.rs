@@ -120,10 +120,9 @@ fn parse(url: &str) -> Result<Location, Error> {
             parameters(rest, &["db", "user", "pass", "protocol"])?;
             single(&read(url)?)
         }
-        ("redis" | "rediss", "" | "sentinel" | "cluster", Some(rest)) => Ok(Location {
-            tls: family == "rediss",
-            ..parse_tcp(kind, rest)?
-        }),
+        ("redis" | "rediss", "" | "sentinel" | "cluster", Some(rest)) => {
+            Ok(Location { tls: family == "rediss", ..parse_tcp(kind, rest)? })
+        }
         _ => Err(unknown()),
     }
 }
@@ -138,13 +137,9 @@ fn parse_tcp(kind: &str, rest: &str) -> Result<Location, Error> {
     }
     let (user_info, hosts) = authority.split_at(authority.rfind('@').map_or(0, |at| at + 1));
     if hosts.contains('=')
-        || user_info
-            .split_once('@')
-            .is_some_and(|(_, later)| later.contains(','))
+        || user_info.split_once('@').is_some_and(|(_, later)| later.contains(','))
     {
-        return Err(bad_url(
-            "give credentials once, as user:password@ before the first host",
-        ));
+        return Err(bad_url("give credentials once, as user:password@ before the first host"));
     }
     let mut path = tail.split('?').next().unwrap_or_default().trim_matches('/');
     let default_port = |host: &str| match host.rsplit(']').next() {
@@ -175,9 +170,7 @@ fn parse_tcp(kind: &str, rest: &str) -> Result<Location, Error> {
             ("cluster", _) => Topology::Cluster(addresses),
             (_, [address]) => Topology::Single(address.clone()),
             _ => {
-                return Err(bad_url(
-                    "several hosts need redis+cluster:// or redis+sentinel://",
-                ));
+                return Err(bad_url("several hosts need redis+cluster:// or redis+sentinel://"));
             }
         }
     };
@@ -185,10 +178,7 @@ fn parse_tcp(kind: &str, rest: &str) -> Result<Location, Error> {
     if kind == "cluster" && location.database != 0 {
         return Err(bad_url("a cluster has only database 0"));
     }
-    Ok(Location {
-        topology,
-        ..location
-    })
+    Ok(Location { topology, ..location })
 }
 
 /// The value of each `allowed` parameter. An ignored `?db=2` would put locks in the wrong place,
@@ -198,15 +188,9 @@ fn parameters(url: &str, allowed: &[&str]) -> Result<Vec<Option<String>>, Error>
     let query = url.split_once('?').unwrap_or_default().1;
     for pair in query.split('&').filter(|pair| !pair.is_empty()) {
         let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-        let index = allowed
-            .iter()
-            .position(|known| *known == name)
-            .ok_or_else(|| {
-                bad_url(format!(
-                    "it has a query parameter other than {}",
-                    allowed.join(", ")
-                ))
-            })?;
+        let index = allowed.iter().position(|known| *known == name).ok_or_else(|| {
+            bad_url(format!("it has a query parameter other than {}", allowed.join(", ")))
+        })?;
         values[index] = Some(decode(value)?);
     }
     Ok(values)
@@ -218,12 +202,11 @@ fn decode(text: &str) -> Result<String, Error> {
 }
 
 fn read(url: &str) -> Result<ConnectionInfo, Error> {
-    url.into_connection_info()
-        .map_err(|error| match error.detail() {
-            // A detail would quote the URL.
-            Some(_) => bad_url("its protocol parameter is not valid"),
-            None => bad_url(format!("check its host, port and database ({error})")),
-        })
+    url.into_connection_info().map_err(|error| match error.detail() {
+        // A detail would quote the URL.
+        Some(_) => bad_url("its protocol parameter is not valid"),
+        None => bad_url(format!("check its host, port and database ({error})")),
+    })
 }
 
 fn single(info: &ConnectionInfo) -> Result<Location, Error> {
@@ -242,12 +225,9 @@ fn single(info: &ConnectionInfo) -> Result<Location, Error> {
 fn address(info: &ConnectionInfo) -> Result<Address, Error> {
     match info.addr() {
         ConnectionAddr::Tcp(host, port)
-        | ConnectionAddr::TcpTls {
-            host,
-            port,
-            insecure: false,
-            tls_params: None,
-        } => Ok(Address::Tcp(host.clone(), *port)),
+        | ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None } => {
+            Ok(Address::Tcp(host.clone(), *port))
+        }
         ConnectionAddr::Unix(path) => Ok(Address::Unix(path.clone())),
         _ => Err(Error::config(
             "TLS settings cannot be read from a ConnectionInfo: use tls_ca and tls_identity",

@@ -36,9 +36,7 @@ impl TlsSettings {
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| unusable("tls_identity", "it holds no PEM private key"))?;
         let config = builder.with_client_auth_cert(certificates("tls_identity", chain)?, key);
-        Ok(Arc::new(
-            config.map_err(|error| unusable("tls_identity", error))?,
-        ))
+        Ok(Arc::new(config.map_err(|error| unusable("tls_identity", error))?))
     }
 
     fn roots(&self) -> Result<RootCertStore, Error> {
@@ -48,10 +46,7 @@ impl TlsSettings {
             None => rustls_native_certs::load_native_certs().certs,
         });
         if roots.is_empty() {
-            return Err(unusable(
-                "TLS",
-                "there is no valid root certificate: see tls_ca",
-            ));
+            return Err(unusable("TLS", "there is no valid root certificate: see tls_ca"));
         }
         Ok(roots)
     }

@@ -28,10 +28,7 @@ impl Violations {
     }
 
     pub fn count(&self, promise: Promise) -> usize {
-        self.0
-            .iter()
-            .filter(|(broken, _)| *broken == promise)
-            .count()
+        self.0.iter().filter(|(broken, _)| *broken == promise).count()
     }
 
     /// Prints the first few violations of each promise.
@@ -39,10 +36,7 @@ impl Violations {
         self.0.sort_by_key(|(promise, _)| *promise);
         for group in self.0.chunk_by(|a, b| a.0 == b.0) {
             println!("  violations of {:?}: {}", group[0].0, group.len());
-            group
-                .iter()
-                .take(4)
-                .for_each(|(_, evidence)| println!("    {evidence}"));
+            group.iter().take(4).for_each(|(_, evidence)| println!("    {evidence}"));
         }
     }
 }
@@ -101,10 +95,7 @@ fn check_holds(records: &[Record], found: &mut Violations) {
         }
 
         // Holds that can coexist may be seen in another order than they were granted in.
-        for earlier in highest
-            .iter()
-            .filter(|earlier| share(earlier) + share(hold) > ROOM)
-        {
+        for earlier in highest.iter().filter(|earlier| share(earlier) + share(hold) > ROOM) {
             let keeps_token = hold.kind == Kind::Downgraded && earlier.worker == hold.worker;
             if hold.value < earlier.value || (hold.value == earlier.value && !keeps_token) {
                 found.add(Promise::Fencing, format!("{hold} after {earlier}"));

@@ -35,24 +35,12 @@ pub fn forged_histories_are_caught() -> bool {
         ..Record::new(kind, JOB, value)
     };
     let cases = [
-        (
-            Promise::Exclusion,
-            vec![at(Shared, 0, 9, 1), at(Exclusive, 5, 6, 2)],
-        ),
+        (Promise::Exclusion, vec![at(Shared, 0, 9, 1), at(Exclusive, 5, 6, 2)]),
         (Promise::Exclusion, vec![at(Permits, 0, 9, 1); 3]),
-        (
-            Promise::Fencing,
-            vec![at(Exclusive, 0, 1, 1), at(Exclusive, 2, 3, 1)],
-        ),
-        (
-            Promise::Fencing,
-            vec![at(Shared, 0, 1, 2), at(Exclusive, 2, 3, 1)],
-        ),
+        (Promise::Fencing, vec![at(Exclusive, 0, 1, 1), at(Exclusive, 2, 3, 1)]),
+        (Promise::Fencing, vec![at(Shared, 0, 1, 2), at(Exclusive, 2, 3, 1)]),
         (Promise::Deadlines, vec![at(Call, 0, 9000, 100)]),
-        (
-            Promise::RunOnce,
-            vec![at(Done, 0, 0, 1), at(RunOnce, 5, 6, 2)],
-        ),
+        (Promise::RunOnce, vec![at(Done, 0, 0, 1), at(RunOnce, 5, 6, 2)]),
         (Promise::TicketWorksOnce, vec![at(TicketUsed, 0, 0, 1); 2]),
     ];
     cases.into_iter().all(|(promise, mut history)| {

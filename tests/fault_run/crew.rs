@@ -122,15 +122,7 @@ impl Worker {
     pub fn usage(&self) -> Option<Usage> {
         let dir = format!("/proc/{}", self.process().child.id());
         let status = fs::read_to_string(format!("{dir}/status")).ok()?;
-        let field = |name| {
-            status
-                .split_once(name)?
-                .1
-                .split_whitespace()
-                .next()?
-                .parse()
-                .ok()
-        };
+        let field = |name| status.split_once(name)?.1.split_whitespace().next()?.parse().ok();
         Some(Usage {
             memory_kb: field("RssAnon:")?,
             threads: field("Threads:")?,

@@ -53,11 +53,7 @@ impl ClientFault {
         // Half of the network faults reach one node only.
         let proxies = worker.network.proxies();
         let only = rng.usize(..proxies.len());
-        let proxies = if rng.bool() {
-            proxies
-        } else {
-            &proxies[only..=only]
-        };
+        let proxies = if rng.bool() { proxies } else { &proxies[only..=only] };
         let disturb = |switch: &dyn Fn(&Proxy)| {
             proxies.iter().for_each(switch);
             thread::sleep(length);

@@ -54,9 +54,7 @@ pub enum Kind {
 impl Kind {
     pub const HOLDS: [Kind; 8] = {
         use Kind::*;
-        [
-            Exclusive, Shared, Permits, Several, Extended, Downgraded, RunOnce, Adopted,
-        ]
+        [Exclusive, Shared, Permits, Several, Extended, Downgraded, RunOnce, Adopted]
     };
 
     pub fn is_hold(self) -> bool {
@@ -65,15 +63,7 @@ impl Kind {
 
     fn from_byte(byte: u8) -> Kind {
         use Kind::*;
-        let events = [
-            Done,
-            TicketUsed,
-            Call,
-            AddedFenced,
-            AddedUnfenced,
-            Panicked,
-            Idle,
-        ];
+        let events = [Done, TicketUsed, Call, AddedFenced, AddedUnfenced, Panicked, Idle];
         let mut kinds = Kind::HOLDS.into_iter().chain(events);
         kinds.nth(byte.into()).expect("a known kind")
     }
@@ -94,15 +84,7 @@ impl Record {
     /// A record of this instant.
     pub fn new(kind: Kind, name: Name, value: i64) -> Record {
         let (from, worker, permits) = (now(), 0, 0);
-        Record {
-            kind,
-            worker,
-            permits,
-            name,
-            from,
-            to: from,
-            value,
-        }
+        Record { kind, worker, permits, name, from, to: from, value }
     }
 
     /// Downgrades and guards over several names are left out, so that nothing counts twice.
@@ -136,18 +118,10 @@ impl Record {
 
 impl fmt::Display for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Record {
-            kind,
-            worker,
-            value,
-            ..
-        } = self;
+        let Record { kind, worker, value, .. } = self;
         let (from, to) = (self.from as f64 / 1e9, self.to as f64 / 1e9);
         let name = spell(self.name);
-        write!(
-            f,
-            "{kind:?}({value}) of {name} by worker {worker} at {from:.6}..{to:.6}"
-        )
+        write!(f, "{kind:?}({value}) of {name} by worker {worker} at {from:.6}..{to:.6}")
     }
 }
 

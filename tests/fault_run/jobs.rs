@@ -77,19 +77,11 @@ impl Actor<'_> {
         let Some(guard) = self.acquire(names[0], request) else {
             return;
         };
-        let token = |name| {
-            guard
-                .fencing_token_for(spell(name))
-                .expect("a token per name")
-        };
+        let token = |name| guard.fencing_token_for(spell(name)).expect("a token per name");
         let first = Record::new(Kind::Several, names[0], token(names[0]));
         if let Some(first) = self.watch(first, &guard, brief()) {
             for &name in &names[1..] {
-                self.log.push(Record {
-                    name,
-                    value: token(name),
-                    ..first
-                });
+                self.log.push(Record { name, value: token(name), ..first });
             }
         }
         self.release(names[0], guard);
@@ -103,15 +95,9 @@ impl Actor<'_> {
         let Some(guard) = self.acquire(REPORT, request) else {
             return;
         };
-        let extended = !renewed
-            && self
-                .call(REPORT, Duration::ZERO, || guard.extend(LEASE))
-                .is_some();
-        let kind = if extended {
-            Kind::Extended
-        } else {
-            Kind::Exclusive
-        };
+        let extended =
+            !renewed && self.call(REPORT, Duration::ZERO, || guard.extend(LEASE)).is_some();
+        let kind = if extended { Kind::Extended } else { Kind::Exclusive };
         self.hold(kind, REPORT, &guard, LEASE * 3 / 5);
         self.release(REPORT, guard);
     }
@@ -120,29 +106,20 @@ impl Actor<'_> {
         let request = self.request(JOB).wait_timeout(PATIENT);
         let mut log = Recorder::default();
         let work = |guard: &LockGuard| {
-            let mut actor = Actor {
-                context: self.context,
-                log: &mut log,
-            };
+            let mut actor = Actor { context: self.context, log: &mut log };
             let hold = actor.hold(Kind::RunOnce, JOB, guard, brief());
             // Some runs fail, and so leave the work to the next caller.
             let failure = Error::Cancelled { name: spell(JOB) };
             hold.filter(|_| fastrand::u8(..4) > 0).ok_or(failure)
         };
         // The call makes two trips that can time out: to acquire and to release.
-        let outcome = self
-            .log
-            .call(JOB, PATIENT + IO_TIMEOUT, || match fastrand::bool() {
-                true => request.run_once(REMEMBER, work),
-                false => request.try_run_once(REMEMBER, work),
-            });
+        let outcome = self.log.call(JOB, PATIENT + IO_TIMEOUT, || match fastrand::bool() {
+            true => request.run_once(REMEMBER, work),
+            false => request.try_run_once(REMEMBER, work),
+        });
         log.flush();
         if let Some(RunOnce::Ran(hold)) = tolerate(outcome) {
-            self.log.push(Record {
-                kind: Kind::Done,
-                from: hold.to,
-                ..hold
-            });
+            self.log.push(Record { kind: Kind::Done, from: hold.to, ..hold });
         }
     }
 
@@ -221,10 +198,7 @@ impl Actor<'_> {
             2 => {
                 let request = request.cancel_on(&self.context.cancel_token());
                 // Cancelling does not interrupt a try that is on the wire.
-                (
-                    CANCEL_PERIOD + IO_TIMEOUT,
-                    request.wait_timeout(Duration::MAX),
-                )
+                (CANCEL_PERIOD + IO_TIMEOUT, request.wait_timeout(Duration::MAX))
             }
             _ => (PATIENT, request.wait_timeout(PATIENT)),
         };
@@ -284,14 +258,7 @@ fn tolerate<T>(result: Result<T, Error>) -> Option<T> {
 /// What a server says while its role or its slots are changing.
 fn is_passing(refusal: &str) -> bool {
     let refusal = refusal.to_uppercase();
-    let codes = [
-        "READONLY",
-        "LOADING",
-        "CLUSTERDOWN",
-        "MASTERDOWN",
-        "TRYAGAIN",
-        "MOVED",
-    ];
+    let codes = ["READONLY", "LOADING", "CLUSTERDOWN", "MASTERDOWN", "TRYAGAIN", "MOVED"];
     codes.iter().any(|code| refusal.contains(code))
 }
 

@@ -38,34 +38,16 @@ use trial::Plan;
 type Test = fn(&Plan) -> bool;
 
 const TESTS: [(&str, Test); 6] = [
-    ("checker_fails_forged_histories", |_| {
-        controls::forged_histories_are_caught()
-    }),
-    ("checker_fails_the_articles_lock", |_| {
-        controls::is_caught(Flawed::Article)
-    }),
-    ("checker_fails_a_lock_with_no_owner_check", |_| {
-        controls::is_caught(Flawed::NoOwnerCheck)
-    }),
-    ("promises_hold_on_one_server", |plan| {
-        trial::passes(Deployment::single(), plan)
-    }),
-    ("promises_hold_on_sentinel", |plan| {
-        trial::passes(Deployment::sentinel(), plan)
-    }),
-    ("promises_hold_on_cluster", |plan| {
-        trial::passes(Deployment::cluster(), plan)
-    }),
+    ("checker_fails_forged_histories", |_| controls::forged_histories_are_caught()),
+    ("checker_fails_the_articles_lock", |_| controls::is_caught(Flawed::Article)),
+    ("checker_fails_a_lock_with_no_owner_check", |_| controls::is_caught(Flawed::NoOwnerCheck)),
+    ("promises_hold_on_one_server", |plan| trial::passes(Deployment::single(), plan)),
+    ("promises_hold_on_sentinel", |plan| trial::passes(Deployment::sentinel(), plan)),
+    ("promises_hold_on_cluster", |plan| trial::passes(Deployment::cluster(), plan)),
 ];
 
-const SHORT: Plan = Plan {
-    seed: 1,
-    faults: 0,
-    acquisitions: 0,
-    storm: 3,
-    burst: 20,
-    slack: terms::SLACK,
-};
+const SHORT: Plan =
+    Plan { seed: 1, faults: 0, acquisitions: 0, storm: 3, burst: 20, slack: terms::SLACK };
 /// A third of the whole, for each of the three deployments.
 const LONG: Plan = Plan {
     seed: 1,
@@ -108,11 +90,7 @@ fn main() -> ExitCode {
     let mut plan = if has("--long") { LONG } else { SHORT };
     let number = |option| {
         let value = values(option, &args).last()?;
-        Some(
-            value
-                .parse::<u64>()
-                .expect("--seed and --percent take a number"),
-        )
+        Some(value.parse::<u64>().expect("--seed and --percent take a number"))
     };
     plan.seed = number("--seed").unwrap_or(plan.seed);
     let percent = number("--percent").unwrap_or(100) as usize;
@@ -145,11 +123,7 @@ fn is_selected(name: &str, args: &[String]) -> bool {
     ];
     let has = |flag| args.iter().any(|arg| arg == flag);
     let matches = |filter: &str| {
-        if has("--exact") {
-            name == filter
-        } else {
-            name.contains(filter)
-        }
+        if has("--exact") { name == filter } else { name.contains(filter) }
     };
     let is_value = |index: usize| index > 0 && TAKE_A_VALUE.contains(&&*args[index - 1]);
     let filters: Vec<&str> = (0..args.len())
@@ -163,10 +137,8 @@ fn is_selected(name: &str, args: &[String]) -> bool {
 
 /// The values of `option`, given as `option value` or `option=value`.
 fn values<'a>(option: &'a str, args: &'a [String]) -> impl Iterator<Item = &'a str> {
-    args.iter()
-        .enumerate()
-        .filter_map(move |(index, arg)| match arg.strip_prefix(option)? {
-            "" => args.get(index + 1).map(String::as_str),
-            rest => rest.strip_prefix('='),
-        })
+    args.iter().enumerate().filter_map(move |(index, arg)| match arg.strip_prefix(option)? {
+        "" => args.get(index + 1).map(String::as_str),
+        rest => rest.strip_prefix('='),
+    })
 }

@@ -63,11 +63,7 @@ impl Ports {
         let mut translated = String::with_capacity(text.len());
         for piece in text.split_inclusive(is_boundary) {
             let word = piece.trim_end_matches(is_boundary);
-            match self
-                .0
-                .iter()
-                .find(|(node, _)| word.len() == 5 && word.parse() == Ok(*node))
-            {
+            match self.0.iter().find(|(node, _)| word.len() == 5 && word.parse() == Ok(*node)) {
                 Some((_, relay)) => translated += &format!("{relay}{}", &piece[word.len()..]),
                 None => translated += piece,
             }
@@ -98,10 +94,7 @@ fn copy(
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         let bytes = &buffer[..length];
         let edited = edit(bytes);
-        if to
-            .write_all(edited.as_ref().map_or(bytes, String::as_bytes))
-            .is_err()
-        {
+        if to.write_all(edited.as_ref().map_or(bytes, String::as_bytes)).is_err() {
             break;
         }
     }

@@ -80,9 +80,7 @@ impl Run {
                 let accepted = resource.accepted();
                 let caught = resource.reader() == Some(reader);
                 if caught {
-                    eventually("the set changes hands", || {
-                        resource.accepted() > accepted + 1
-                    });
+                    eventually("the set changes hands", || resource.accepted() > accepted + 1);
                 }
                 caught
             });
@@ -156,11 +154,7 @@ impl Run {
 
     /// With no fault in force, every worker must come to hold each of its names within `limit`.
     pub fn await_progress(&mut self, limit: Duration) {
-        let names = |worker| {
-            steady_names(worker)
-                .into_iter()
-                .map(move |name| (worker, name))
-        };
+        let names = |worker| steady_names(worker).into_iter().map(move |name| (worker, name));
         let mut pending: HashSet<(u8, Name)> = (0..WORKERS).flat_map(names).collect();
         let since = now();
         let all_held = |record: &Record| {
@@ -203,8 +197,7 @@ impl Run {
             if left.is_empty() {
                 return counters.len();
             } else if last_look {
-                self.found
-                    .add(Promise::NothingStuck, format!("keys left: {left:?}"));
+                self.found.add(Promise::NothingStuck, format!("keys left: {left:?}"));
                 return counters.len();
             }
             thread::sleep(ms(50));
@@ -214,11 +207,7 @@ impl Run {
     /// Checks the history so far, which it leaves sorted. Returns the worst overrun of a deadline.
     pub fn check_history(&mut self, slack: Duration) -> Duration {
         let timeline = Timeline {
-            suspensions: self
-                .workers
-                .iter()
-                .map(|worker| worker.suspensions.clone())
-                .collect(),
+            suspensions: self.workers.iter().map(|worker| worker.suspensions.clone()).collect(),
             data_losses: self.data_losses.clone(),
             slack,
         };

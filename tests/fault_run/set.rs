@@ -39,20 +39,14 @@ impl Resource {
     /// lock by the time its write arrives.
     pub fn add(&mut self, log: &mut Recorder, worker: u8, token: i64) {
         let token = format!("{token:020}");
-        let read = Script::new(READ)
-            .arg(&token)
-            .arg(worker)
-            .invoke(&mut self.0);
+        let read = Script::new(READ).arg(&token).arg(worker).invoke(&mut self.0);
         let (fenced, unfenced): (String, String) = read.expect("read the sets");
 
         thread::sleep(ms(15));
 
         let element: i64 = self.0.incr("elements", 1).expect("draw an element");
         let sets = [fenced, unfenced].map(|set| format!("{set} {element}"));
-        let write = Script::new(WRITE)
-            .arg(&token)
-            .arg(&sets)
-            .invoke(&mut self.0);
+        let write = Script::new(WRITE).arg(&token).arg(&sets).invoke(&mut self.0);
         if write.expect("write the sets") {
             log.push(Record::new(Kind::AddedFenced, SET, element));
         }
@@ -76,11 +70,7 @@ impl Resource {
 
     /// Of the additions of one kind in `history`: how many are missing, and how many there were.
     pub fn losses(&mut self, kind: Kind, history: &[Record]) -> (usize, usize) {
-        let key = if kind == Kind::AddedFenced {
-            "fenced"
-        } else {
-            "unfenced"
-        };
+        let key = if kind == Kind::AddedFenced { "fenced" } else { "unfenced" };
         let set: String = self.get_or_default(key);
         let kept: HashSet<i64> = set.split(' ').flat_map(str::parse).collect();
         let added = || history.iter().filter(|record| record.kind == kind);

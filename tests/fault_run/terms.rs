@@ -37,11 +37,7 @@ pub fn hot_names(worker: u8) -> [Name; 2] {
 
 /// The names that a healthy worker takes several times a second.
 pub fn steady_names(worker: u8) -> Vec<Name> {
-    [
-        &hot_names(worker)[..],
-        &[DOCUMENT, POOL, SET, ACCOUNTS.start],
-    ]
-    .concat()
+    [&hot_names(worker)[..], &[DOCUMENT, POOL, SET, ACCOUNTS.start]].concat()
 }
 
 pub fn spell(name: Name) -> String {

@@ -50,10 +50,7 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
             continue;
         }
         let (faults, acquisitions) = totals(&run);
-        log::info!(
-            "{faults} faults, {acquisitions} acquisitions, {:?}",
-            usage(&run)
-        );
+        log::info!("{faults} faults, {acquisitions} acquisitions, {:?}", usage(&run));
         if (faults >= plan.faults && acquisitions >= plan.acquisitions) || !run.found.0.is_empty() {
             break;
         }
@@ -83,12 +80,8 @@ pub fn passes(deployment: Deployment, plan: &Plan) -> bool {
 }
 
 fn totals(run: &Run) -> (usize, usize) {
-    let acquisitions = run
-        .history
-        .records()
-        .iter()
-        .filter(|record| record.is_acquisition())
-        .count();
+    let acquisitions =
+        run.history.records().iter().filter(|record| record.is_acquisition()).count();
     (run.client_faults + run.data_losses.len(), acquisitions)
 }
 
@@ -100,10 +93,7 @@ fn await_every_mode(run: &mut Run) {
         unseen.is_empty()
     };
     if !run.history.watch(START_UP, || (), all_seen) {
-        run.found.add(
-            Promise::EveryModeWorks,
-            format!("never granted: {unseen:?}"),
-        );
+        run.found.add(Promise::EveryModeWorks, format!("never granted: {unseen:?}"));
     }
 }
 
@@ -118,10 +108,7 @@ fn check_sets(run: &mut Run) {
     let refused = run.resource.refused();
     println!("  set with fencing: {lost} of {added} updates lost, {refused} stale writes refused");
     if lost > 0 {
-        run.found.add(
-            Promise::Fencing,
-            format!("the fenced set lost {lost} updates"),
-        );
+        run.found.add(Promise::Fencing, format!("the fenced set lost {lost} updates"));
     }
     let (lost, added) = run.resource.losses(Kind::AddedUnfenced, &history);
     println!("  set without fencing: {lost} of {added} updates lost");
@@ -130,8 +117,7 @@ fn check_sets(run: &mut Run) {
 fn check_counters(run: &mut Run, counters: usize) {
     let per_slot = matches!(run.deployment, Deployment::Cluster(_));
     if counters > if per_slot { SLOTS.into() } else { 1 } {
-        run.found
-            .add(Promise::NothingGrows, format!("{counters} token counters"));
+        run.found.add(Promise::NothingGrows, format!("{counters} token counters"));
     }
 }
 
@@ -139,19 +125,9 @@ fn check_usage(run: &mut Run, warm: Usage, worn: Usage) {
     let (servers, sentinels) = nodes(&run.deployment);
     let figures = [
         // Stacks and buffers go on reaching new peaks for a while.
-        (
-            "KB of memory",
-            warm.memory_kb,
-            worn.memory_kb,
-            warm.memory_kb + 1024,
-        ),
+        ("KB of memory", warm.memory_kb, worn.memory_kb, warm.memory_kb + 1024),
         // A server's threads may outlive its time as a primary.
-        (
-            "threads",
-            warm.threads,
-            worn.threads,
-            warm.threads + servers.len() + 2,
-        ),
+        ("threads", warm.threads, worn.threads, warm.threads + servers.len() + 2),
         // Connections open on demand, so the bound is absolute: a pool, renewal and hints for each
         // server, one for each sentinel, and the worker's own streams and sockets.
         (

@@ -107,11 +107,7 @@ pub fn main(orders: &Orders) {
 }
 
 fn use_every_mode(orders: &Orders) {
-    let context = &Context {
-        orders,
-        client: connect(&orders.url),
-        cancel: Mutex::default(),
-    };
+    let context = &Context { orders, client: connect(&orders.url), cancel: Mutex::default() };
     let mut resource = Resource::connect(&orders.resource_url);
     let mailbox = open_mailbox(orders);
     let jobs: [(usize, Job); 8] = [
@@ -166,19 +162,10 @@ fn repeat(mut job: impl FnMut(&mut Recorder)) {
 
 /// A busy machine can take longer than the short `IO_TIMEOUT` to answer, hence the retries.
 fn connect(url: &str) -> LockClient {
-    let builder = LockClient::builder(url)
-        .lease(LEASE)
-        .io_timeout(IO_TIMEOUT)
-        .pool_size(POOL_SIZE);
-    let mut attempts = (0..20).map(|_| {
-        builder
-            .clone()
-            .build()
-            .inspect_err(|_| thread::sleep(ms(50)))
-    });
-    let client = attempts
-        .find(Result::is_ok)
-        .unwrap_or_else(|| builder.clone().build());
+    let builder = LockClient::builder(url).lease(LEASE).io_timeout(IO_TIMEOUT).pool_size(POOL_SIZE);
+    let mut attempts =
+        (0..20).map(|_| builder.clone().build().inspect_err(|_| thread::sleep(ms(50))));
+    let client = attempts.find(Result::is_ok).unwrap_or_else(|| builder.clone().build());
     client.expect("connect")
 }
 
@@ -187,8 +174,6 @@ fn open_mailbox(orders: &Orders) -> UnixDatagram {
     // A killed worker leaves its socket behind.
     let _ = fs::remove_file(&path);
     let mailbox = UnixDatagram::bind(path).expect("open the mailbox");
-    mailbox
-        .set_read_timeout(Some(ms(100)))
-        .expect("configure the mailbox");
+    mailbox.set_read_timeout(Some(ms(100))).expect("configure the mailbox");
     mailbox
 }

@@ -141,12 +141,7 @@ impl Cluster {
         let to = (from + 1) % SHARDS;
         set_slot(self.primary(to), slot, "IMPORTING", self.primary(from));
         set_slot(self.primary(from), slot, "MIGRATING", self.primary(to));
-        Migration {
-            cluster: self,
-            slot,
-            from,
-            to,
-        }
+        Migration { cluster: self, slot, from, to }
     }
 
     /// Waits until every node serves, all agree on roles and slots, and the replicas have synced.

@@ -117,8 +117,7 @@ impl Sentinel {
         wait_for_all([&self.sentinels[0]], "the sentinels agree", |first| {
             let agreed = |&port: &u16| self.sentinels[1..].iter().all(|s| view(s) == Some(port));
             let port = view(first).filter(agreed);
-            port.inspect(|&port| self.primary_port.store(port, SeqCst))
-                .is_some()
+            port.inspect(|&port| self.primary_port.store(port, SeqCst)).is_some()
         });
     }
 

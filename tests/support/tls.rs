@@ -81,11 +81,7 @@ impl Tls {
     pub fn start_with(args: &[&str]) -> Tls {
         let (authority, port) = (Authority::generate(), Port::claim());
         let server = Server::start_configured(args, |_| authority.config(port.number()));
-        Tls {
-            server,
-            authority,
-            port,
-        }
+        Tls { server, authority, port }
     }
 
     /// The TLS port.

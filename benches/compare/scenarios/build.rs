@@ -9,22 +9,15 @@ use crate::target::{Bound, Target};
 
 /// Everyone on the same workload.
 pub fn race(name: &str, workload: Workload) -> Scenario {
-    let able = EVERYONE
-        .into_iter()
-        .filter(|&who| who != Contender::Mutex || workload.processes == 1);
-    table(
-        name,
-        &describe(workload),
-        able.map(|who| row(who, Kind::Load(who, workload))),
-    )
+    let able =
+        EVERYONE.into_iter().filter(|&who| who != Contender::Mutex || workload.processes == 1);
+    table(name, &describe(workload), able.map(|who| row(who, Kind::Load(who, workload))))
 }
 
 /// Where threads seldom meet, a second retry interval and a mutex show nothing.
 pub fn uncontended(name: &str, workload: Workload) -> Scenario {
     let mut scenario = race(name, workload);
-    scenario
-        .rows
-        .retain(|row| !row.is_by("bare-20ms") && !row.is_by("mutex"));
+    scenario.rows.retain(|row| !row.is_by("bare-20ms") && !row.is_by("mutex"));
     scenario
 }
 
@@ -36,13 +29,7 @@ pub fn far(mut scenario: Scenario) -> Scenario {
 }
 
 pub fn describe(workload: Workload) -> String {
-    let Workload {
-        processes,
-        threads,
-        names,
-        hold,
-        think,
-    } = workload;
+    let Workload { processes, threads, names, hold, think } = workload;
     let mut text = format!("{}, {}", counted(threads, "thread"), counted(names, "name"));
     if processes > 1 {
         text = format!("{processes} processes x {text}");
@@ -58,11 +45,7 @@ pub fn describe(workload: Workload) -> String {
 }
 
 pub fn counted(count: usize, noun: &str) -> String {
-    format!(
-        "{} {noun}{}",
-        grouped(count as f64),
-        if count == 1 { "" } else { "s" }
-    )
+    format!("{} {noun}{}", grouped(count as f64), if count == 1 { "" } else { "s" })
 }
 
 pub fn table(name: &str, title: &str, rows: impl IntoIterator<Item = Row>) -> Scenario {
@@ -82,21 +65,11 @@ pub fn in_group(
     share: f64,
     scenarios: impl IntoIterator<Item = Scenario>,
 ) -> Vec<Scenario> {
-    scenarios
-        .into_iter()
-        .map(|scenario| Scenario {
-            group,
-            share,
-            ..scenario
-        })
-        .collect()
+    scenarios.into_iter().map(|scenario| Scenario { group, share, ..scenario }).collect()
 }
 
 pub fn row(label: impl ToString, kind: Kind) -> Row {
-    Row {
-        label: label.to_string(),
-        kind,
-    }
+    Row { label: label.to_string(), kind }
 }
 
 pub fn at_least(figure: Figure, limit: f64) -> Target {

@@ -36,10 +36,8 @@ fn loads() -> Vec<Scenario> {
                 .into_iter()
                 .flat_map(|target| [target.clone().times(BARE), target.times_best_peer()]),
         ),
-        far(uncontended("many-far", many)).aiming([
-            at_least(Rate, 0.9).times(BARE),
-            at_least(Rate, 0.9).times_best_peer(),
-        ]),
+        far(uncontended("many-far", many))
+            .aiming([at_least(Rate, 0.9).times(BARE), at_least(Rate, 0.9).times_best_peer()]),
     ]);
     loads
 }
@@ -54,25 +52,10 @@ fn single_name_loads() -> Vec<Scenario> {
         uncontended("lone", Workload::one_name(1).hold_us(0))
             .aiming([at_most(RoundTrips, 2.0), at_least(Rate, 0.9).times(BARE)]),
         race("hot", hot).aiming(ahead(15.0)),
-        race(
-            "hot-4x16",
-            Workload {
-                processes: 4,
-                threads: 16,
-                ..hot
-            },
-        )
-        .aiming(ahead(12.0)),
+        race("hot-4x16", Workload { processes: 4, threads: 16, ..hot }).aiming(ahead(12.0)),
         race("hot-100us", hot.hold_us(100)).aiming(ahead(1.7)),
-        race(
-            "processes",
-            Workload {
-                processes: 16,
-                threads: 1,
-                ..hot.hold_us(1000)
-            },
-        )
-        .aiming([faster(1.0), prompt()]),
+        race("processes", Workload { processes: 16, threads: 1, ..hot.hold_us(1000) })
+            .aiming([faster(1.0), prompt()]),
     ]
 }
 
@@ -84,19 +67,12 @@ fn probes() -> Vec<Scenario> {
         at_most(Threads, 1.0).in_row(lots).times(few),
     ]);
 
-    let pings = [
-        ("PING back to back", Duration::ZERO),
-        ("PING after 50 ms idle", HANDOFF_HOLD),
-    ];
+    let pings = [("PING back to back", Duration::ZERO), ("PING after 50 ms idle", HANDOFF_HOLD)];
     let on_redis = EVERYONE.into_iter().filter(|&who| who != Contender::Mutex);
     let rows = on_redis.map(|who| row(who, Kind::Handoff(who)));
     let rows = rows.chain(pings.map(|(label, idle)| row(label, Kind::Ping(idle))));
-    let handoff = table(
-        "handoff",
-        "release to grant in another process, 50 ms hold",
-        rows,
-    )
-    .aiming(pings.map(|(label, _)| at_most(P50, 3.0).times(label)));
+    let handoff = table("handoff", "release to grant in another process, 50 ms hold", rows)
+        .aiming(pings.map(|(label, _)| at_most(P50, 3.0).times(label)));
 
     let (alone, crowded) = ("redlatch, 0 waiting", "redlatch, 200 waiting");
     let rows = [REDLATCH, BARE_20MS].into_iter().flat_map(|who| {
@@ -113,47 +89,18 @@ fn probes() -> Vec<Scenario> {
     );
 
     let memory_is_readable = cfg!(target_os = "linux");
-    memory_is_readable
-        .then_some(held)
-        .into_iter()
-        .chain([handoff, crowd])
-        .collect()
+    memory_is_readable.then_some(held).into_iter().chain([handoff, crowd]).collect()
 }
 
 /// Workloads that the library was not tuned for. It should merely not fall behind.
 fn shapes() -> Vec<Scenario> {
     let hot = Workload::one_name;
-    let thinking = |workload, micros| Workload {
-        think: Duration::from_micros(micros),
-        ..workload
-    };
+    let thinking = |workload, micros| Workload { think: Duration::from_micros(micros), ..workload };
     let shapes = [
         race("think", thinking(hot(16), 1000)),
-        race(
-            "think-4x4",
-            thinking(
-                Workload {
-                    processes: 4,
-                    ..hot(4)
-                },
-                1000,
-            ),
-        ),
-        race(
-            "16-names",
-            Workload {
-                names: 16,
-                ..hot(64)
-            },
-        ),
-        race(
-            "16-names-4x16",
-            Workload {
-                names: 16,
-                processes: 4,
-                ..hot(16)
-            },
-        ),
+        race("think-4x4", thinking(Workload { processes: 4, ..hot(4) }, 1000)),
+        race("16-names", Workload { names: 16, ..hot(64) }),
+        race("16-names-4x16", Workload { names: 16, processes: 4, ..hot(16) }),
         uncontended("many-4", Workload::many_names(4)),
         uncontended("many-16", Workload::many_names(16)),
         far(race("hot-far", hot(64))),
@@ -174,9 +121,7 @@ fn deployed(group: &'static str, place: Place) -> Vec<Scenario> {
     for scenario in &mut scenarios {
         scenario.name = format!("{group}-{}", scenario.name);
         scenario.place = place;
-        scenario
-            .rows
-            .retain(|row| row.is_by("redlatch") || row.is_by("bare"));
+        scenario.rows.retain(|row| row.is_by("redlatch") || row.is_by("bare"));
     }
     in_group(group, 0.8, scenarios)
 }
@@ -187,17 +132,9 @@ fn sweep() -> Scenario {
     let rows = workloads.into_iter().flatten().flat_map(|workload| {
         // On many names the mutex is far off the chart.
         let shown = move |&who: &Contender| workload.names == 1 || who != Contender::Mutex;
-        let labelled = move |who| {
-            row(
-                format!("{who}, {}", describe(workload)),
-                Kind::Load(who, workload),
-            )
-        };
+        let labelled =
+            move |who| row(format!("{who}, {}", describe(workload)), Kind::Load(who, workload));
         EVERYONE.into_iter().filter(shown).map(labelled)
     });
-    table(
-        chart::GROUP,
-        "rate against threads, drawn into docs/rate.svg",
-        rows,
-    )
+    table(chart::GROUP, "rate against threads, drawn into docs/rate.svg", rows)
 }

@@ -35,15 +35,8 @@ enum Thread {
     New,
     Running(Arc<Signal>),
     Sleeping(Arc<Signal>, Moment),
-    Asking {
-        signal: Arc<Signal>,
-        queue: bool,
-        last: bool,
-    },
-    Holding {
-        share: Share,
-        extended: bool,
-    },
+    Asking { signal: Arc<Signal>, queue: bool, last: bool },
+    Holding { share: Share, extended: bool },
     Done,
 }
 
@@ -100,30 +93,19 @@ impl World {
                 }
                 Thread::Asking { .. } if self.redis_has_room(at) => vec![Proceed(at), Refuse(at)],
                 Thread::Asking { .. } => vec![Refuse(at)],
-                Thread::Holding {
-                    extended: false, ..
-                } => vec![Proceed(at), Extend(at)],
+                Thread::Holding { extended: false, .. } => vec![Proceed(at), Extend(at)],
                 Thread::Holding { .. } => vec![Proceed(at)],
                 Thread::Done => vec![],
             });
         }
         let valid = (0..self.granted.len()).filter(|at| self.granted[*at].remaining().is_ok());
-        actions.extend(
-            valid
-                .map(Lose)
-                .chain((self.ticks < TIME_STEPS.len()).then_some(Tick)),
-        );
+        actions.extend(valid.map(Lose).chain((self.ticks < TIME_STEPS.len()).then_some(Tick)));
         actions
     }
 
     fn redis_has_room(&self, at: usize) -> bool {
-        let valid = self
-            .granted
-            .iter()
-            .filter(|lease| lease.remaining().is_ok());
-        self.terms[at]
-            .mode
-            .fits(valid.map(|lease| lease.terms.mode.weight()).sum())
+        let valid = self.granted.iter().filter(|lease| lease.remaining().is_ok());
+        self.terms[at].mode.fits(valid.map(|lease| lease.terms.mode.weight()).sum())
     }
 
     fn perform(&mut self, action: Action) {
@@ -154,12 +136,9 @@ impl World {
                 Arrival::MixedModes => unreachable!("no scenario mixes modes"),
             },
             (Thread::Running(signal) | Thread::Sleeping(signal, _), Action::Cancel(_))
-            | (
-                Thread::Asking {
-                    signal, last: true, ..
-                },
-                Action::Refuse(_),
-            ) => (Thread::Done, self.line.withdraw(&signal, now)),
+            | (Thread::Asking { signal, last: true, .. }, Action::Refuse(_)) => {
+                (Thread::Done, self.line.withdraw(&signal, now))
+            }
             (Thread::Running(signal) | Thread::Sleeping(signal, _), _) => {
                 signal.sleep_until(Moment::LONG_AGO);
                 return self.poll(at, signal, matches!(action, Action::TimeOut(_)));
@@ -170,13 +149,8 @@ impl World {
             }
             (Thread::Asking { signal, .. }, _) => {
                 let token = 1024 * (1 + self.tokens.len() as i64);
-                let lease = Arc::new(Lease::new(
-                    "name",
-                    self.ids.next(),
-                    token,
-                    &terms,
-                    self.start,
-                ));
+                let lease =
+                    Arc::new(Lease::new("name", self.ids.next(), token, &terms, self.start));
                 self.granted.push(lease.clone());
                 let effects = self.line.granted(&signal, &lease, TURN, now);
                 (self.hold(at, Share { lease, pass: 0 }), effects)
@@ -184,13 +158,7 @@ impl World {
             (Thread::Holding { share, .. }, Action::Extend(_)) => {
                 self.sealed.push(share.lease.clone());
                 let (_, effects) = self.line.seal(&share.lease, terms.mode, now);
-                (
-                    Thread::Holding {
-                        share,
-                        extended: true,
-                    },
-                    effects,
-                )
+                (Thread::Holding { share, extended: true }, effects)
             }
             (Thread::Holding { share, .. }, _) => {
                 (Thread::Done, self.line.leave(&share.lease, now))
@@ -206,20 +174,13 @@ impl World {
         self.apply(effects);
         match step {
             Step::Take(share) => self.hold(at, share),
-            Step::Ask { queue } => Thread::Asking {
-                signal,
-                queue,
-                last,
-            },
+            Step::Ask { queue } => Thread::Asking { signal, queue, last },
             Step::Sleep(alarm) => {
                 assert!(!last && alarm > self.now, "a sleep must have a purpose");
                 Thread::Sleeping(signal, alarm)
             }
             Step::Busy(_) => {
-                assert!(
-                    last && !self.redis_has_room(at),
-                    "busy needs a valid conflict"
-                );
+                assert!(last && !self.redis_has_room(at), "busy needs a valid conflict");
                 let effects = self.line.withdraw(&signal, self.now);
                 self.apply(effects);
                 Thread::Done
@@ -230,35 +191,17 @@ impl World {
     fn hold(&mut self, at: usize, share: Share) -> Thread {
         let is_it = |lease: &Arc<Lease>| Arc::ptr_eq(lease, &share.lease);
         assert!(share.lease.remaining().is_ok(), "a lost lease was passed");
-        assert!(
-            self.granted.iter().any(is_it),
-            "a released lease was passed"
-        );
-        assert!(
-            !self.sealed.iter().any(is_it),
-            "an extended lease was passed"
-        );
-        assert_eq!(
-            share.lease.terms, self.terms[at],
-            "a lease was passed on other terms"
-        );
-        assert!(
-            self.tokens.insert(share.token()),
-            "a token was issued twice"
-        );
-        Thread::Holding {
-            share,
-            extended: false,
-        }
+        assert!(self.granted.iter().any(is_it), "a released lease was passed");
+        assert!(!self.sealed.iter().any(is_it), "an extended lease was passed");
+        assert_eq!(share.lease.terms, self.terms[at], "a lease was passed on other terms");
+        assert!(self.tokens.insert(share.token()), "a token was issued twice");
+        Thread::Holding { share, extended: false }
     }
 
     fn apply(&mut self, effects: Effects) {
         effects.wake.iter().for_each(|signal| signal.raise());
         for lease in effects.release {
-            let at = self
-                .granted
-                .iter()
-                .position(|other| Arc::ptr_eq(other, &lease));
+            let at = self.granted.iter().position(|other| Arc::ptr_eq(other, &lease));
             self.granted.remove(at.expect("a lease was released twice"));
         }
     }
@@ -272,19 +215,12 @@ impl World {
             {
                 let mode = share.lease.terms.mode;
                 assert!(mode.fits(load), "conflicting guards");
-                assert!(
-                    self.granted
-                        .iter()
-                        .any(|lease| Arc::ptr_eq(lease, &share.lease))
-                );
+                assert!(self.granted.iter().any(|lease| Arc::ptr_eq(lease, &share.lease)));
                 load += mode.weight();
             }
         }
         if all_done {
-            assert!(
-                self.line.is_idle() && self.granted.is_empty(),
-                "something was left behind"
-            );
+            assert!(self.line.is_idle() && self.granted.is_empty(), "something was left behind");
         }
         // A holder may hang, so waiters need one of their own who will look again.
         let forgotten = |thread: &Thread| matches!(thread, Thread::Sleeping(signal, Moment::NEVER) if !signal.is_raised());
@@ -292,19 +228,13 @@ impl World {
             !matches!(thread, Thread::New | Thread::Holding { .. } | Thread::Done)
         };
         let waiters: Vec<_> = self.threads.iter().filter(waiting).collect();
-        assert!(
-            waiters.is_empty() || !waiters.into_iter().all(forgotten),
-            "a wake-up was lost"
-        );
+        assert!(waiters.is_empty() || !waiters.into_iter().all(forgotten), "a wake-up was lost");
     }
 
     /// Equal for two worlds only if they have the same future.
     fn fingerprint(&self) -> String {
         let lease = |lease: &Arc<Lease>| {
-            let at = self
-                .granted
-                .iter()
-                .position(|other| Arc::ptr_eq(other, lease));
+            let at = self.granted.iter().position(|other| Arc::ptr_eq(other, lease));
             format!("{at:?}{}{}", lease.terms.mode, lease.remaining().is_ok())
         };
         let time = |moment: Moment| format!("{:?}", moment.since(self.now).min(TURN * 2));
@@ -314,11 +244,7 @@ impl World {
             Thread::New => "new".to_owned(),
             Thread::Running(signal) => format!("running{:?}", waiter(signal)),
             Thread::Sleeping(signal, alarm) => format!("{}{:?}", time(*alarm), waiter(signal)),
-            Thread::Asking {
-                signal,
-                queue,
-                last,
-            } => format!("{queue}{last}{:?}", waiter(signal)),
+            Thread::Asking { signal, queue, last } => format!("{queue}{last}{:?}", waiter(signal)),
             Thread::Holding { share, extended } => format!("{}{extended}", lease(&share.lease)),
             Thread::Done => "done".to_owned(),
         };
@@ -329,11 +255,7 @@ impl World {
             .map(|(it, terms)| (terms.mode.to_string(), thread(it)))
             .collect();
         threads.sort();
-        format!(
-            "{}{threads:?}{:?}",
-            self.ticks,
-            self.line.describe_holds(lease, time)
-        )
+        format!("{}{threads:?}{:?}", self.ticks, self.line.describe_holds(lease, time))
     }
 }
 
@@ -351,11 +273,7 @@ fn explore(modes: &[Mode]) {
         let (fingerprint, actions) =
             std::panic::catch_unwind(replay).unwrap_or_else(|_| panic!("after {history:?}"));
         if seen.insert(fingerprint) {
-            unexplored.extend(
-                actions
-                    .into_iter()
-                    .map(|action| [&history[..], &[action]].concat()),
-            );
+            unexplored.extend(actions.into_iter().map(|action| [&history[..], &[action]].concat()));
         }
     }
     assert!(seen.len() > 1000, "only {} states", seen.len());
@@ -389,14 +307,7 @@ impl Line {
         let it = &self.waiters[at];
         format!(
             "{:?}",
-            (
-                at,
-                it.asking,
-                it.refused,
-                it.watching,
-                it.alarm == Moment::LONG_AGO,
-                time(it.alarm)
-            )
+            (at, it.asking, it.refused, it.watching, it.alarm == Moment::LONG_AGO, time(it.alarm))
         )
     }
 
@@ -408,13 +319,7 @@ impl Line {
         let describe = |it: &super::Hold| {
             format!(
                 "{:?}",
-                (
-                    lease(&it.lease),
-                    it.guards,
-                    it.retaken,
-                    time(it.turn_end),
-                    time(it.slice_end)
-                )
+                (lease(&it.lease), it.guards, it.retaken, time(it.turn_end), time(it.slice_end))
             )
         };
         self.holds.iter().map(describe).collect()

@@ -26,11 +26,7 @@ impl Rig {
 
     pub fn with(args: &[&str]) -> Rig {
         let server = Server::start_with(args);
-        Rig {
-            proxy: Proxy::to(server.port()),
-            admin: Mutex::new(server.connection()),
-            server,
-        }
+        Rig { proxy: Proxy::to(server.port()), admin: Mutex::new(server.connection()), server }
     }
 
     /// A direct client's builder.
@@ -45,9 +41,7 @@ impl Rig {
     /// A client behind the proxy whose one pooled connection is in place, so that the next reply
     /// is that of its next call.
     pub fn proxied(&self, set: impl FnOnce(LockClientBuilder) -> LockClientBuilder) -> LockClient {
-        let builder = set(LockClient::builder(self.proxy.url())
-            .lease(LONG)
-            .pool_size(1));
+        let builder = set(LockClient::builder(self.proxy.url()).lease(LONG).pool_size(1));
         let client = builder.build().unwrap();
         client.lock("warm-up").unwrap().unlock().unwrap();
         client

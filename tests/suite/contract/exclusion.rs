@@ -40,9 +40,7 @@ pub fn a_lapsed_guard_cannot_touch_its_successor(case: &Case) {
         assert_eq!(loss(lapsed.extend(LONG * 2)), LossReason::Expired);
         assert_eq!(loss(lapsed.unlock()), LossReason::Expired);
         // The release of a lost guard happens in the background.
-        throughout(ms(60), "unchanged", || {
-            case.on_key::<String>("GET", &[]) == value
-        });
+        throughout(ms(60), "unchanged", || case.on_key::<String>("GET", &[]) == value);
         assert!((expiry / 2..=expiry).contains(&case.on_key("PTTL", &[])));
         successor.unlock().unwrap();
     }

@@ -5,9 +5,8 @@ use super::*;
 pub fn clients_are_served_in_arrival_order(case: &Case) {
     let client = case.client();
     let mut guard = case.kind.request(&client).lock().unwrap();
-    let line: Vec<_> = (1..=4)
-        .map(|place| enqueue(&client, place, case.rival().wait_timeout(LONG)))
-        .collect();
+    let line: Vec<_> =
+        (1..=4).map(|place| enqueue(&client, place, case.rival().wait_timeout(LONG))).collect();
     for waiter in line {
         let previous = token(&guard);
         guard.unlock().unwrap();

@@ -11,18 +11,13 @@ pub fn no_key_is_left_for_names_once_used(case: &Case) {
     assert_eq!(case.lock_keys(), [""; 0]);
 
     case.contend(|_, _| ());
-    within(ms(500), || {
-        eventually("no key", || case.lock_keys().is_empty())
-    });
+    within(ms(500), || eventually("no key", || case.lock_keys().is_empty()));
 }
 
 pub fn a_foreign_key_blocks_and_is_left_alone(case: &Case) {
     let request = case.request().wait_timeout(ms(50));
-    let writes: [(_, &[_]); 3] = [
-        ("SET", &["theirs", "NX", "PX", "60000"]),
-        ("SET", &[""]),
-        ("RPUSH", &["item"]),
-    ];
+    let writes: [(_, &[_]); 3] =
+        [("SET", &["theirs", "NX", "PX", "60000"]), ("SET", &[""]), ("RPUSH", &["item"])];
     for (command, args) in writes {
         case.on_key::<()>(command, args);
         let (dump, expires) = (case.on_key::<Vec<u8>>("DUMP", &[]), args.contains(&"PX"));
@@ -32,11 +27,7 @@ pub fn a_foreign_key_blocks_and_is_left_alone(case: &Case) {
         );
         assert_eq!(case.on_key::<Vec<u8>>("DUMP", &[]), dump);
         let expiry: i64 = case.on_key("PTTL", &[]);
-        assert!(if expires {
-            expiry > 30_000
-        } else {
-            expiry == -1
-        });
+        assert!(if expires { expiry > 30_000 } else { expiry == -1 });
         case.on_key::<()>("DEL", &[]);
     }
 

@@ -15,9 +15,7 @@ pub fn a_wait_ends_at_its_deadline_and_leaves_the_line(case: &Case) {
     });
     within(ms(500), || await_waiters(&client, 0));
     guard.unlock().unwrap();
-    within(ms(500), || {
-        eventually("no key", || case.lock_keys().is_empty())
-    });
+    within(ms(500), || eventually("no key", || case.lock_keys().is_empty()));
 }
 
 pub fn cancelling_ends_a_wait_but_not_a_hold(case: &Case) {
@@ -62,10 +60,7 @@ pub fn calls_return_in_time_when_no_primary_answers(deployment: &Deployment) {
         let guard = kind.request(&client).lock().unwrap();
         holds.lock().unwrap().push((kind, client, guard));
     });
-    deployment
-        .primaries()
-        .iter()
-        .for_each(|node| node.suspend());
+    deployment.primaries().iter().for_each(|node| node.suspend());
 
     let unreachable = |limit, call: &mut dyn FnMut() -> Result<(), Error>| {
         assert_matches!(within(limit, call), Err(Error::Unreachable { .. }));

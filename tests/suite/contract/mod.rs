@@ -81,11 +81,7 @@ impl Case<'_> {
     fn new(deployment: &Deployment, kind: Kind) -> Case<'_> {
         static CASES: AtomicUsize = AtomicUsize::new(0);
         let prefix = format!("case-{}:", CASES.fetch_add(1, SeqCst));
-        Case {
-            deployment,
-            kind,
-            prefix,
-        }
+        Case { deployment, kind, prefix }
     }
 
     fn builder(&self) -> LockClientBuilder {

@@ -110,9 +110,7 @@ fn an_unlock_frees_the_other_shards_while_one_is_silent() {
     let cluster = Cluster::start();
     let builder = LockClient::builder(cluster.url()).io_timeout(LONG);
     let client = builder.lease(LONG).build().unwrap();
-    let names: Vec<_> = (0..SHARDS)
-        .map(|s| names_on(&cluster, s).remove(0))
-        .collect();
+    let names: Vec<_> = (0..SHARDS).map(|s| names_on(&cluster, s).remove(0)).collect();
     let is_free = |shard: usize| !has_key(cluster.primary(shard), &key_of(&names[shard]));
     for silent in 0..SHARDS {
         let guard = client.lock_all(&names).unwrap();

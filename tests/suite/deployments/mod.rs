@@ -32,10 +32,8 @@ fn side_by_side<T: Sync>(cases: &[(&str, T)], test: impl Fn(&T) + Sync) {
 
 /// Runs `test` on a fresh Sentinel deployment and on a fresh Cluster.
 fn each_replicated(test: impl Fn(&Deployment) + Sync) {
-    let cases: [(_, fn() -> _); 2] = [
-        ("sentinel", Deployment::sentinel),
-        ("cluster", Deployment::cluster),
-    ];
+    let cases: [(_, fn() -> _); 2] =
+        [("sentinel", Deployment::sentinel), ("cluster", Deployment::cluster)];
     side_by_side(&cases, |start| test(&start()));
 }
 

@@ -61,10 +61,7 @@ fn a_server_without_replicas_grants_nothing() {
     each_kind(|kind| {
         assert_matches!(
             kind.request_for(&client, &format!("{kind:?}")).try_lock(),
-            Err(Error::NotReplicated {
-                acknowledged: 0,
-                ..
-            })
+            Err(Error::NotReplicated { acknowledged: 0, .. })
         );
     });
     eventually("no key is left", || rig.keys().is_empty());

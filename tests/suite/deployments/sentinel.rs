@@ -93,9 +93,7 @@ fn sentinels_that_are_silent_or_down_are_passed_over() {
     client.try_lock(NAME).unwrap().unlock().unwrap();
 
     deployment.force_failover();
-    eventually("a lock on the new primary", || {
-        locks_on_primary(&client, &deployment)
-    });
+    eventually("a lock on the new primary", || locks_on_primary(&client, &deployment));
 
     let unknown = LockClient::connect(format!("{}-misspelt", deployment.url()));
     let text = full_text(&unknown.unwrap_err());
@@ -149,9 +147,7 @@ fn assert_locking_outlasts_the_sentinels(io_timeout: Duration, stop: fn(&Server)
 #[test]
 fn locking_goes_on_with_every_sentinel_down_or_silent() {
     let cases: [(_, fn(&Server)); 2] = [("down", Server::kill), ("silent", Server::suspend)];
-    side_by_side(&cases, |&stop| {
-        assert_locking_outlasts_the_sentinels(secs(1), stop)
-    });
+    side_by_side(&cases, |&stop| assert_locking_outlasts_the_sentinels(secs(1), stop));
 }
 
 #[test]
@@ -171,10 +167,7 @@ fn a_sentinel_that_is_reset_to_the_old_primary_moves_no_client_back() {
 
     let reset = &deployment.sentinels()[0];
     tell(reset, &format!("SENTINEL REMOVE {SERVICE}"));
-    tell(
-        reset,
-        &format!("SENTINEL MONITOR {SERVICE} 127.0.0.1 {} 2", old.port()),
-    );
+    tell(reset, &format!("SENTINEL MONITOR {SERVICE} 127.0.0.1 {} 2", old.port()));
     throughout(ms(600), "on the new primary", || {
         // A move in either direction would start a pause.
         client.try_lock(NAME).is_ok() && on_primary()

@@ -138,10 +138,7 @@ fn a_holder_whose_traffic_vanishes_reads_lost_before_a_rival_enters() {
 fn a_listener_that_never_answers_gives_an_error_in_time() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
-    let urls = [
-        format!("redis://{address}"),
-        format!("redis://user:secret@{address}/3"),
-    ];
+    let urls = [format!("redis://{address}"), format!("redis://user:secret@{address}/3")];
     in_parallel(urls.len(), |index| {
         let builder = LockClient::builder(&urls[index]).io_timeout(IO_TIMEOUT);
         let result = within(IO_TIMEOUT, || builder.clone().build());

@@ -25,11 +25,7 @@ fn processes_get_the_lock_in_arrival_order() {
     let guard = rig.client().lock(NAME).unwrap();
     let workers = line_of_workers(&rig, 6);
     let line = rig.client().inspect(NAME).unwrap().waiters;
-    assert!(
-        line.iter()
-            .map(|w| w.pid)
-            .eq(workers.iter().map(|w| w.pid()))
-    );
+    assert!(line.iter().map(|w| w.pid).eq(workers.iter().map(|w| w.pid())));
     guard.unlock().unwrap();
     let tokens: Vec<_> = workers.iter().map(Worker::token).collect();
     assert!(tokens.is_sorted(), "{tokens:?}");
@@ -124,9 +120,7 @@ fn a_short_suspension_during_a_call_is_not_an_error() {
     // The stop interrupts the read of the reply.
     rig.run("CLIENT PAUSE 60000 WRITE");
     worker.send("unlock");
-    eventually("the release is waiting", || {
-        rig.info("blocked_clients").unwrap() != "0"
-    });
+    eventually("the release is waiting", || rig.info("blocked_clients").unwrap() != "0");
     worker.suspend();
     worker.resume();
     rig.run("CLIENT UNPAUSE");

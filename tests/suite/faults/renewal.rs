@@ -115,22 +115,16 @@ fn a_cancelled_wait_on_a_slow_link_does_not_discard_the_other_connections() {
 
     let script_runners = || -> Vec<String> {
         let list: String = rig.query(&["CLIENT", "LIST"]);
-        let lines = list
-            .lines()
-            .filter(|line| line.contains("cmd=eval") && line.contains("user=app"));
-        lines
-            .map(|line| line.split(' ').take(1).collect())
-            .collect()
+        let lines =
+            list.lines().filter(|line| line.contains("cmd=eval") && line.contains("user=app"));
+        lines.map(|line| line.split(' ').take(1).collect()).collect()
     };
     let before = script_runners();
     cancel.cancel();
     assert_matches!(waiter.join().unwrap(), Err(Error::Cancelled { .. }));
     await_renewal(&kept);
     let after = script_runners();
-    assert!(
-        after.iter().any(|id| before.contains(id)),
-        "{before:?}, then {after:?}"
-    );
+    assert!(after.iter().any(|id| before.contains(id)), "{before:?}, then {after:?}");
 }
 
 #[test]

@@ -90,12 +90,7 @@ fn a_loss_callback_may_use_the_client() {
 fn wait_lost_ends_on_timeout_and_on_cancel_while_the_hold_goes_on() {
     let rig = Rig::new();
     let cancel = CancelToken::new();
-    let guard = rig
-        .client()
-        .request(NAME)
-        .cancel_on(&cancel)
-        .lock()
-        .unwrap();
+    let guard = rig.client().request(NAME).cancel_on(&cancel).lock().unwrap();
     let (lost, took) = timed(|| guard.wait_lost(ms(50)));
     assert!(!lost && took >= ms(50));
     thread::scope(|scope| {

@@ -3,13 +3,8 @@
 use crate::common::*;
 
 const YEAR: Duration = secs(365 * 86_400);
-const BAD_LEASES: [Duration; 5] = [
-    Duration::ZERO,
-    Duration::from_micros(500),
-    ms(9),
-    secs(366 * 86_400),
-    Duration::MAX,
-];
+const BAD_LEASES: [Duration; 5] =
+    [Duration::ZERO, Duration::from_micros(500), ms(9), secs(366 * 86_400), Duration::MAX];
 
 #[track_caller]
 fn assert_names<T: std::fmt::Debug>(subject: &str, result: Result<T, Error>) {
@@ -37,10 +32,7 @@ fn bad_urls_are_rejected() {
     ];
     for url in urls {
         let result = LockClient::builder(url).build_lazy();
-        assert!(
-            matches!(result, Err(Error::Config { .. })),
-            "{url}: {result:?}"
-        );
+        assert!(matches!(result, Err(Error::Config { .. })), "{url}: {result:?}");
     }
 }
 
@@ -74,10 +66,7 @@ fn senseless_settings_are_rejected_by_name() {
     assert_names("pool_size", builder().pool_size(0).build());
     assert_names("pool_size", builder().pool_size(1025).build());
     assert_names("io_timeout", builder().io_timeout(Duration::ZERO).build());
-    assert_names(
-        "retry_interval",
-        builder().retry_interval(Duration::ZERO).build(),
-    );
+    assert_names("retry_interval", builder().retry_interval(Duration::ZERO).build());
     assert_names("prefix", builder().key_prefix("p".repeat(257)).build());
 }
 
@@ -139,16 +128,7 @@ fn unusual_names_are_keys_as_they_stand() {
     let rig = Rig::new();
     let client = rig.client();
     let longest = "n".repeat(1024);
-    for name in [
-        "two words",
-        "a\r\nb",
-        "a\0b",
-        "名前",
-        "*",
-        "%d",
-        "{x}",
-        &longest,
-    ] {
+    for name in ["two words", "a\r\nb", "a\0b", "名前", "*", "%d", "{x}", &longest] {
         let guard = client.lock(name).unwrap();
         assert_eq!(guard.name(), name);
         assert!(rig.query::<bool>(&["EXISTS", &format!("lock:{name}")]));
@@ -193,10 +173,7 @@ fn a_senseless_extension_leaves_the_hold_as_it_was() {
     let rig = Rig::new();
     let guard = rig.client().lock(NAME).unwrap();
     rejected(guard.extend(Duration::MAX));
-    assert_matches!(
-        guard.extend(Duration::ZERO),
-        Ok(()) | Err(Error::Config { .. })
-    );
+    assert_matches!(guard.extend(Duration::ZERO), Ok(()) | Err(Error::Config { .. }));
     assert!((LONG / 2..LONG).contains(&guard.remaining()));
     guard.extend(YEAR).unwrap();
     assert!(ms(rig.query(&["PTTL", KEY])) > YEAR - LONG);

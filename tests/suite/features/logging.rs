@@ -52,30 +52,27 @@ fn assert_nothing_logged(forbidden: impl Fn(Level, &str) -> bool) {
 
 #[test]
 fn retries_log_at_trace_grants_at_debug_and_loss_at_warn() {
-    recorded(
-        retries_log_at_trace_grants_at_debug_and_loss_at_warn,
-        || {
-            let rig = Rig::new();
-            let (holder, client) = (rig.client(), rig.client());
-            let guard = holder.lock(NAME).unwrap();
-            assert_eq!(lines_at(Level::Debug, NAME), 1);
-            let waiter = enqueue(&holder, 1, client.request(NAME));
-            eventually("retries are logged", || lines_at(Level::Trace, NAME) > 5);
-            guard.unlock().unwrap();
-            waiter.join().unwrap().unwrap().unlock().unwrap();
-            assert_eq!(lines_at(Level::Debug, NAME), 4);
-            assert_nothing_logged(|level, _| level <= Level::Info);
+    recorded(retries_log_at_trace_grants_at_debug_and_loss_at_warn, || {
+        let rig = Rig::new();
+        let (holder, client) = (rig.client(), rig.client());
+        let guard = holder.lock(NAME).unwrap();
+        assert_eq!(lines_at(Level::Debug, NAME), 1);
+        let waiter = enqueue(&holder, 1, client.request(NAME));
+        eventually("retries are logged", || lines_at(Level::Trace, NAME) > 5);
+        guard.unlock().unwrap();
+        waiter.join().unwrap().unwrap().unlock().unwrap();
+        assert_eq!(lines_at(Level::Debug, NAME), 4);
+        assert_nothing_logged(|level, _| level <= Level::Info);
 
-            let _lapsing = lapsing(client.request("lapses"));
-            eventually("the loss is logged", || lines_at(Level::Warn, "lapses") > 0);
+        let _lapsing = lapsing(client.request("lapses"));
+        eventually("the loss is logged", || lines_at(Level::Warn, "lapses") > 0);
 
-            // A drop has no other way to tell of a loss.
-            let guard = client.lock("deleted").unwrap();
-            rig.run("DEL lock:deleted");
-            drop(guard);
-            assert!(lines_at(Level::Warn, "deleted") > 0);
-        },
-    );
+        // A drop has no other way to tell of a loss.
+        let guard = client.lock("deleted").unwrap();
+        rig.run("DEL lock:deleted");
+        drop(guard);
+        assert!(lines_at(Level::Warn, "deleted") > 0);
+    });
 }
 
 #[test]
@@ -96,24 +93,21 @@ fn names_and_labels_cannot_forge_log_lines() {
 
 #[test]
 fn a_logger_that_panics_stops_no_renewal_and_wedges_no_name() {
-    recorded(
-        a_logger_that_panics_stops_no_renewal_and_wedges_no_name,
-        || {
-            BROKEN.store(true, SeqCst);
-            let rig = Rig::new();
-            let (holder, client) = (rig.client(), rig.client());
-            let kept = holder.request(NAME).lease(RENEWED).lock().unwrap();
-            let _lapsing = lapsing(holder.request("lapses"));
-            let waiter = enqueue(&holder, 1, client.request(NAME));
-            eventually("the loss is logged", || lines_at(Level::Warn, "lapses") > 0);
-            assert!(!kept.wait_lost(RENEWED));
-            assert!(lines_at(Level::Trace, NAME) > 0);
+    recorded(a_logger_that_panics_stops_no_renewal_and_wedges_no_name, || {
+        BROKEN.store(true, SeqCst);
+        let rig = Rig::new();
+        let (holder, client) = (rig.client(), rig.client());
+        let kept = holder.request(NAME).lease(RENEWED).lock().unwrap();
+        let _lapsing = lapsing(holder.request("lapses"));
+        let waiter = enqueue(&holder, 1, client.request(NAME));
+        eventually("the loss is logged", || lines_at(Level::Warn, "lapses") > 0);
+        assert!(!kept.wait_lost(RENEWED));
+        assert!(lines_at(Level::Trace, NAME) > 0);
 
-            kept.unlock().unwrap();
-            waiter.join().unwrap().unwrap().unlock().unwrap();
-            client.try_lock(NAME).unwrap().unlock().unwrap();
-        },
-    );
+        kept.unlock().unwrap();
+        waiter.join().unwrap().unwrap().unlock().unwrap();
+        client.try_lock(NAME).unwrap().unlock().unwrap();
+    });
 }
 
 /// Logs every form of the builder, its client and their errors, and expects locking to fail.
@@ -165,18 +159,11 @@ fn no_password_appears_in_logs_errors_or_debug_output() {
             format!("redis+cluster://nobody:{SECRET}@{host}"),
             format!("redis+sentinel://:{SECRET}@{quoting}/main?sentinel_password={SECRET}"),
         ];
-        failing
-            .iter()
-            .map(LockClient::builder)
-            .for_each(log_failure);
+        failing.iter().map(LockClient::builder).for_each(log_failure);
         let credentials = Credentials::new("nobody", SECRET);
         log::info!("{credentials:?}");
         log_failure(renamed.builder().credentials(credentials.clone()));
-        log_failure(
-            renamed
-                .builder()
-                .credentials_from(move || Ok(credentials.clone())),
-        );
+        log_failure(renamed.builder().credentials_from(move || Ok(credentials.clone())));
         rig.server.kill();
         log_failure(LockClient::builder(&url));
         let info = redis::IntoConnectionInfo::into_connection_info(url).unwrap();

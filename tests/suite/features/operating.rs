@@ -32,10 +32,7 @@ fn inspect_shows_the_holder_and_the_line() {
     assert_eq!((&*info.name, info.mode()), (NAME, Some(Mode::Exclusive)));
     assert!(info.is_held() && info.foreign.is_none() && info.done_for.is_none());
     let (holder, waiter) = (&info.holders[0], &info.waiters[0]);
-    assert_eq!(
-        (&*holder.label, holder.pid),
-        ("backup é", std::process::id())
-    );
+    assert_eq!((&*holder.label, holder.pid), ("backup é", std::process::id()));
     assert!(!holder.host.is_empty() && holder.this_process && !holder.revoked);
     assert!((LONG / 2..LONG * 2).contains(&holder.time_left));
     assert_eq!((&*waiter.label, waiter.mode), ("report", Mode::Shared));

@@ -5,12 +5,7 @@ use crate::common::*;
 fn status(field: &str) -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field));
-    line.unwrap()
-        .split_whitespace()
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
+    line.unwrap().split_whitespace().next().unwrap().parse().unwrap()
 }
 
 fn threads() -> usize {
@@ -66,10 +61,7 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
         eventually("the callers have ended", few_threads);
         throughout(RENEWED * 5, "a few threads", few_threads);
         let lost = guards.iter().flatten().filter(|guard| !guard.is_held());
-        assert_eq!(
-            lost.map(LockGuard::name).take(5).collect::<Vec<_>>(),
-            ["5000"]
-        );
+        assert_eq!(lost.map(LockGuard::name).take(5).collect::<Vec<_>>(), ["5000"]);
         // The pool's, the one for renewal, and the rig's own.
         assert!(connections(&rig) <= 8 + 2);
         thread::scope(|scope| {

@@ -18,9 +18,7 @@ fn done_is_remembered_for_the_stated_time() {
     let started = Instant::now();
     let outcome = client.run_once(NAME, BRIEF, succeed);
     assert_eq!(outcome.unwrap(), RunOnce::Ran(7));
-    within(BRIEF, || {
-        eventually("a rerun", || run(&client) == RunOnce::Ran(7))
-    });
+    within(BRIEF, || eventually("a rerun", || run(&client) == RunOnce::Ran(7)));
     assert!(started.elapsed() >= BRIEF - ms(2));
 
     assert_eq!(run(&rig.client()), RunOnce::AlreadyDone);
@@ -43,9 +41,7 @@ fn a_caller_can_be_told_of_a_run_in_progress_or_wait_for_it() {
             await_waiters(&runner, 0);
             scope.spawn(|| assert_eq!(run(&runner), RunOnce::AlreadyDone));
             scope.spawn(|| assert_eq!(run(&other), RunOnce::AlreadyDone));
-            eventually("a waiter", || {
-                !other.inspect(NAME).unwrap().waiters.is_empty()
-            });
+            eventually("a waiter", || !other.inspect(NAME).unwrap().waiters.is_empty());
             Ok::<_, Error>(())
         });
         assert_eq!(outcome.unwrap(), RunOnce::Ran(()));
@@ -86,12 +82,10 @@ fn a_runner_that_lost_the_lock_cannot_record_done() {
 #[test]
 fn a_lost_reply_to_the_done_mark_is_no_loss() {
     let rig = Rig::new();
-    let outcome = rig
-        .proxied(|builder| builder)
-        .run_once(NAME, LONG, |guard| {
-            rig.proxy.close_at_next_reply();
-            succeed(guard)
-        });
+    let outcome = rig.proxied(|builder| builder).run_once(NAME, LONG, |guard| {
+        rig.proxy.close_at_next_reply();
+        succeed(guard)
+    });
     assert_eq!(outcome.unwrap(), RunOnce::Ran(7));
     assert_eq!(rig.proxy.discarded(), 1);
     assert_eq!(run(&rig.client()), RunOnce::AlreadyDone);

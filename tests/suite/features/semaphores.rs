@@ -92,12 +92,7 @@ fn a_semaphore_and_a_lock_on_one_name_are_an_error_at_once() {
 #[test]
 fn the_largest_limit_does_not_overflow() {
     let rig = Rig::new();
-    let take = |count| {
-        rig.client()
-            .semaphore(NAME, u32::MAX)
-            .permits(count)
-            .try_lock()
-    };
+    let take = |count| rig.client().semaphore(NAME, u32::MAX).permits(count).try_lock();
     let _most = take(u32::MAX - 1).unwrap();
     busy(take(2));
     take(1).unwrap().unlock().unwrap();

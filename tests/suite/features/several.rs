@@ -9,12 +9,7 @@ fn names_are_merged_and_sorted_and_each_has_a_token() {
     let earlier = client.lock("b").unwrap().fencing_token();
     let guard = client.lock_all(["c", "a", "b", "a"]).unwrap();
     assert_eq!(rig.keys(), ["lock:a", "lock:b", "lock:c"]);
-    assert!(
-        guard
-            .fencing_tokens()
-            .map(|(name, _)| name)
-            .eq(["a", "b", "c"])
-    );
+    assert!(guard.fencing_tokens().map(|(name, _)| name).eq(["a", "b", "c"]));
     assert_eq!(guard.name(), "a");
     assert_eq!(guard.fencing_token_for("a"), Some(guard.fencing_token()));
     assert!(guard.fencing_token_for("b").unwrap() > earlier);
@@ -30,10 +25,7 @@ fn one_busy_name_leaves_none_of_the_others_held() {
     for taken in ["a", "b", "c"] {
         let _guard = holder.lock(taken).unwrap();
         for wait in [Duration::ZERO, ms(50)] {
-            let result = client
-                .request_all(["a", "b", "c"])
-                .wait_timeout(wait)
-                .lock();
+            let result = client.request_all(["a", "b", "c"]).wait_timeout(wait).lock();
             assert_matches!(result, Err(Error::Busy { name, .. }) if name == taken);
             assert_matches!(holder.list("").unwrap()[..], [only] if only.name == taken);
         }
@@ -77,10 +69,7 @@ fn overlapping_sets_in_any_order_neither_deadlock_nor_overlap() {
 fn names_taken_early_are_still_held_after_a_wait_longer_than_the_lease() {
     let rig = Rig::new();
     let client = rig.client();
-    rig.run(&format!(
-        "SET lock:b theirs PX {}",
-        RENEWED.as_millis() + 200
-    ));
+    rig.run(&format!("SET lock:b theirs PX {}", RENEWED.as_millis() + 200));
     let request = client.request_all(["a", "b"]).lease(RENEWED);
     let guard = request.auto_renew(false).lock().unwrap();
     assert_eq!(client.list("").unwrap().len(), 2);
@@ -155,10 +144,7 @@ fn many_busy_names_cost_a_few_grants_each() {
     let rig = Rig::new();
     let (holder, client) = (rig.client(), rig.client());
     let names: Vec<_> = (10..70).map(|index| index.to_string()).collect();
-    let taken = names
-        .iter()
-        .step_by(2)
-        .map(|name| holder.lock(name).unwrap());
+    let taken = names.iter().step_by(2).map(|name| holder.lock(name).unwrap());
     let taken: Vec<_> = taken.collect();
     let request = client.request_all(&names).wait_timeout(LONG);
     let waiter = thread::spawn(move || request.lock());

@@ -96,9 +96,5 @@ fn damaged_ticket_text_never_takes_the_lock() {
         let result = text[..length].parse().and_then(|cut| client.adopt(&cut));
         assert_matches!(result, Err(Error::Config { .. } | Error::Lost { .. }));
     }
-    client
-        .adopt(&text.parse().unwrap())
-        .unwrap()
-        .unlock()
-        .unwrap();
+    client.adopt(&text.parse().unwrap()).unwrap().unlock().unwrap();
 }

@@ -1,6 +1,5 @@
 //! Runs seeded batches of operations on the real script and on a plain model, and compares them.
 
-#[allow(dead_code)]
 #[path = "../../tests/support/server.rs"]
 mod server;
 

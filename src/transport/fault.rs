@@ -44,7 +44,7 @@ impl Fault {
     /// A server that says, in effect, the error `code`.
     pub(super) fn unfit(code: &str, cause: &str) -> Self {
         let source = redis::make_extension_error(code.into(), Some(cause.into()));
-        Self::new(Error::Refused { source }, Outlook::Slow)
+        Self::new(Error::Refused { source }, Outlook::Brief)
     }
 
     pub(super) fn unreachable(

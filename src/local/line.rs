@@ -191,8 +191,10 @@ impl Line {
                 lost.push(hold.lease.clone());
             }
         }
-        if self.holds.is_empty() {
+        // Most names have one holder and no waiter, and a client may hold very many.
+        if self.is_idle() {
             self.holds.reserve_exact(1);
+            self.waiters.shrink_to_fit();
         }
         self.holds.push(Hold::new(lease, turn, now));
         Effects { lost, ..self.settle(now) }

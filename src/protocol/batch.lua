@@ -62,4 +62,4 @@ for _, key in ipairs(keys) do
     end
   end
 end
-return replies
+return calls == 1 and type(replies[1]) == 'number' and replies[1] or replies

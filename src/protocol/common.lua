@@ -4,7 +4,7 @@
 --   ARGV  "free" id | verb id milliseconds claim options, for each call
 --
 -- Every call is safe to repeat and to reorder. The reply is an array of one reply per call, or
--- one integer if this first part served them all.
+-- one integer that answers them all.
 --
 -- This part takes a free name and frees an only holder. It makes no table and no function, and
 -- returns before the rest is defined: on an idle server the time goes by code run, not by data.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use super::acquire::{Denial, Quest};
 use super::attempt::{Attempt, Entrance, Progress};
 use crate::base::clock::Moment;
-use crate::base::error::Error;
 use crate::local::{Share, Step};
 use crate::protocol::Operation;
 use crate::transport::{Call, Outlook};
@@ -16,15 +15,19 @@ use crate::transport::{Call, Outlook};
 impl Quest<'_> {
     pub fn take_several(&mut self, names: &[impl AsRef<str>]) -> Result<Vec<Share>, Denial> {
         let mut held = Vec::with_capacity(names.len());
-        let outcome = self.gather(names, &mut held);
-        if outcome.is_err() {
-            self.give_back(&held);
+        loop {
+            let began = Moment::now();
+            let outcome = self.gather(names, &mut held).map(|()| self.refresh(&held, began));
+            if matches!(outcome, Ok(true)) {
+                return Ok(held);
+            }
+            self.give_back(&std::mem::take(&mut held));
+            outcome?;
+            self.pay_debts();
         }
-        outcome.map(|()| held)
     }
 
     fn gather(&mut self, names: &[impl AsRef<str>], held: &mut Vec<Share>) -> Result<(), Denial> {
-        let began = Moment::now();
         // All at first. After a busy name it starts small, or most grants would be given back.
         let mut reach = names.len();
         while held.len() < names.len() {
@@ -42,18 +45,22 @@ impl Quest<'_> {
                 self.give_back(&held.split_off(at));
             }
         }
-        Ok(self.refresh(held, began)?)
+        Ok(())
     }
 
     /// Gives the guard its whole term, although some of its names were granted long before.
-    fn refresh(&mut self, held: &[Share], began: Moment) -> Result<(), Error> {
+    /// Returns whether they are all still held, even if only for what was left.
+    fn refresh(&mut self, held: &[Share], began: Moment) -> bool {
         let (terms, now) = (self.wish.terms, Moment::now());
         let span = terms.first_span();
-        if terms.is_open_ended() || now.since(began) < span / 20 {
-            return Ok(());
+        if !terms.is_open_ended() && now.since(began) >= span / 20 {
+            held.iter().for_each(|share| share.lease.restart_max_hold(now));
+            let (renew, mut budget) = (Operation::Renew(span), self.budget.step());
+            if let Err(error) = self.engine.alter(held, terms.mode, renew, span, &mut budget) {
+                note!(Trace, "a renewal of several names failed: {error}");
+            }
         }
-        held.iter().for_each(|share| share.lease.restart_max_hold(now));
-        self.engine.alter(held, terms.mode, Operation::Renew(span), span, &mut self.budget.step())
+        Share::check_all(held).is_ok()
     }
 
     /// Tries `names` in one round trip, and keeps those before the first that is not to be had.

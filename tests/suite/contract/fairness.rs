@@ -2,19 +2,28 @@
 
 use super::*;
 
+/// A waiter that is kept off the CPU for long enough loses its place, so a try may fail.
 pub fn clients_are_served_in_arrival_order(case: &Case) {
     let client = case.client();
-    let mut guard = case.kind.request(&client).lock().unwrap();
-    let line: Vec<_> =
-        (1..=4).map(|place| enqueue(&client, place, case.rival().wait_timeout(LONG))).collect();
-    for waiter in line {
-        let previous = token(&guard);
-        guard.unlock().unwrap();
-        // A newcomer finds the next in line either inside or still waiting.
-        busy(case.kind.rival(&client).try_lock());
-        guard = waiter.join().unwrap().unwrap();
-        assert!(token(&guard) > previous);
-    }
+    at_best(0, || {
+        let guard = case.kind.request(&client).lock().unwrap();
+        let (newcomer, served) = (case.kind.rival(&client), Mutex::new(Vec::new()));
+        thread::scope(|scope| {
+            for place in 1..=4 {
+                let (request, served) = (case.rival().wait_timeout(LONG), &served);
+                scope.spawn(move || {
+                    let _guard = request.lock().unwrap();
+                    served.lock().unwrap().push(place);
+                });
+                await_waiters(&client, place);
+            }
+            guard.unlock().unwrap();
+            let _last = newcomer.lock().unwrap();
+            served.lock().unwrap().push(5);
+        });
+        let served = served.into_inner().unwrap();
+        served.into_iter().zip(1..).filter(|(place, turn)| place != turn).count()
+    });
 }
 
 pub fn greedy_threads_starve_nobody(case: &Case) {

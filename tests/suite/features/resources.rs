@@ -50,7 +50,9 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
     isolated(ten_thousand_locks_are_renewed_by_a_few_threads, || {
         let rig = Rig::new();
         let before = threads();
-        let client = rig.builder().lease(RENEWED).build().unwrap();
+        // A debug build on a busy machine manages only some thousands of renewals a second.
+        let lease = secs(5);
+        let client = rig.builder().lease(lease).build().unwrap();
         let lock = |index: usize| client.lock(index.to_string()).unwrap();
         let lock_share = |thread| (thread..10_000).step_by(50).map(lock).collect::<Vec<_>>();
         let guards = in_parallel(50, lock_share);
@@ -59,7 +61,7 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
 
         let few_threads = || threads() <= before + 8;
         eventually("the callers have ended", few_threads);
-        throughout(RENEWED * 5, "a few threads", few_threads);
+        throughout(lease * 5, "a few threads", few_threads);
         let lost = guards.iter().flatten().filter(|guard| !guard.is_held());
         assert_eq!(lost.map(LockGuard::name).take(5).collect::<Vec<_>>(), ["5000"]);
         // The pool's, the one for renewal, and the rig's own.

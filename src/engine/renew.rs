@@ -19,7 +19,7 @@ use crate::base::stats::Counters;
 use crate::base::{spawn, trim};
 use crate::local::Lease;
 use crate::protocol::{Operation, Reply};
-use crate::transport::{Call, Fault, Outlook};
+use crate::transport::{Call, Fault, Outlook, Timeouts};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 /// A release that has failed for this long is left to its lease.
@@ -46,6 +46,8 @@ struct Schedule {
     order: BTreeSet<(Moment, Id)>,
     /// When the timer wakes by itself; `None` if it does not.
     alarm: Option<Moment>,
+    /// The shortest lease ever kept, which no lost reply to another call may cost its renewal.
+    shortest_lease: Option<Duration>,
     closed: bool,
 }
 
@@ -76,7 +78,9 @@ impl Renewer {
     }
 
     pub fn keep(&self, lease: &Arc<Lease>) {
-        self.plan(&mut self.schedule.lock(), lease, Moment::LONG_AGO);
+        let (mut schedule, span) = (self.schedule.lock(), lease.terms.first_span());
+        schedule.shortest_lease = Some(schedule.shortest_lease.map_or(span, |it| it.min(span)));
+        self.plan(&mut schedule, lease, Moment::LONG_AGO);
     }
 
     pub fn forget(&self, lease: &Lease) {
@@ -156,11 +160,16 @@ impl Renewer {
         let span = lease.renewal_span(Moment::now());
         let call = self.store.protocol.call(&lease.name, lease.id, Operation::Renew(span));
         // Half of what is left, so that there is always time for another try.
-        let timeout = self.store.io_timeout.min(left / 2);
+        let timeouts = self.timeouts(left / 2);
         let renewer = self.clone();
-        self.store.submit(call, timeout, move |reply, asked_at| {
+        self.store.submit(call, timeouts, move |reply, asked_at| {
             renewer.renewed(&lease, reply, asked_at, span)
         });
+    }
+
+    fn timeouts(&self, longest: Duration) -> Timeouts {
+        let hurried = self.schedule.lock().shortest_lease.map_or(longest, |lease| lease / 3);
+        Timeouts { hurried, longest: longest.min(self.store.io_timeout) }
     }
 
     fn renewed(
@@ -195,11 +204,10 @@ impl Renewer {
 
     fn send_delivery(self: &Arc<Self>, id: Id, call: Arc<Call>, until: Moment) {
         let renewer = self.clone();
-        // It shares a connection with renewals, and must not hold them up for long.
-        let timeout = self.store.io_timeout.min(self.store.protocol.lease / 3);
+        let timeouts = self.timeouts(self.store.protocol.lease / 3);
         // Keeps the timer from closing, and does nothing if it comes due.
         self.set(&mut self.schedule.lock(), id, until, Task::Deliver { call: call.clone(), until });
-        self.store.submit(call.clone(), timeout, move |reply, _| {
+        self.store.submit(call.clone(), timeouts, move |reply, _| {
             let mut schedule = renewer.schedule.lock();
             if reply.is_err_and(|fault| fault.outlook != Outlook::Lasting) {
                 let due = Moment::now() + RETRY_PAUSE;

@@ -8,7 +8,7 @@ use super::budget::Budget;
 use crate::base::clock::Moment;
 use crate::base::error::Error;
 use crate::protocol::{Protocol, Reply};
-use crate::transport::{Answer, Call, Fault, Transport};
+use crate::transport::{Answer, Call, Fault, Timeouts, Transport};
 
 pub(super) struct Store {
     pub protocol: Protocol,
@@ -81,10 +81,10 @@ impl Store {
     pub fn submit(
         &self,
         call: Arc<Call>,
-        timeout: Duration,
+        timeouts: Timeouts,
         then: impl FnOnce(Result<Reply, Fault>, Moment) + Send + 'static,
     ) {
-        self.transport.submit(call, timeout, |answer, asked_at| then(typed(answer), asked_at));
+        self.transport.submit(call, timeouts, |answer, asked_at| then(typed(answer), asked_at));
     }
 
     pub fn budget(&self) -> Budget {

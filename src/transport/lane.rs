@@ -12,7 +12,7 @@ use super::{Answer, Call};
 use crate::base::clock::Moment;
 use crate::base::spawn;
 
-/// A lost reply holds up the calls behind it for this long, if the server is usually quicker.
+/// However hurried a call is, giving up sooner than this would mostly waste a connection.
 const LEAST_PATIENCE: Duration = Duration::from_millis(100);
 /// How often to look at a server that callers leave alone, and at one that does not answer.
 const IDLE_LOOK: Duration = Duration::from_secs(10);
@@ -21,9 +21,17 @@ const MISSING_LOOK: Duration = Duration::from_millis(200);
 /// Takes the answer, and a moment from just before the call was sent.
 pub(super) type Completion = Box<dyn FnOnce(Answer, Moment) + Send>;
 
+/// How long a background call waits for its reply.
+#[derive(Clone, Copy)]
+pub(crate) struct Timeouts {
+    /// While the server has been prompt: a lost reply holds up the calls behind it this long.
+    pub hurried: Duration,
+    pub longest: Duration,
+}
+
 struct Errand {
     call: Arc<Call>,
-    timeout: Duration,
+    timeouts: Timeouts,
     then: Completion,
 }
 
@@ -44,9 +52,9 @@ impl Lane {
         Self(sender)
     }
 
-    pub fn submit(&self, call: Arc<Call>, timeout: Duration, then: Completion) {
+    pub fn submit(&self, call: Arc<Call>, timeouts: Timeouts, then: Completion) {
         // The thread receives for as long as this sender lives.
-        let _ = self.0.send(Errand { call, timeout, then });
+        let _ = self.0.send(Errand { call, timeouts, then });
     }
 }
 
@@ -85,18 +93,21 @@ impl Runner {
         let mut taken = vec![first];
         taken.extend(self.errands.try_iter().take(CALLS_PER_SCRIPT - 1));
         let calls: Vec<_> = taken.iter().map(|errand| errand.call.clone()).collect();
-        let wanted = taken.iter().map(|errand| errand.timeout).max().unwrap_or_default();
-        let timeout = if self.set_back { wanted } else { wanted.min(self.patience()) };
+        let each = || taken.iter().map(|errand| errand.timeouts);
+        let longest = each().map(|it| it.longest).max().unwrap_or_default();
+        let hurried = each().map(|it| it.hurried).min().unwrap_or_default();
+        let hurried = hurried.max(self.patience()).min(longest);
+        let timeout = if self.set_back { longest } else { hurried };
 
-        // Connecting and calling each have the whole timeout.
+        // Connecting has a timeout of its own.
         let mut began = Moment::now();
-        let answers = self.pool.with_link(began + timeout, |link| {
+        let answers = self.pool.with_link(began + longest, |link| {
             began = Moment::now();
             link.connection.set_deadline(began + timeout);
             batch::exchange(&self.pool.server, link, &calls, began + timeout)
         });
         // Waiting for replicas gives up at half time.
-        self.set_back = began.elapsed() > self.patience().min(timeout) / 2;
+        self.set_back = began.elapsed() > hurried / 2;
         let answers = answers.unwrap_or_else(|fault| {
             // A backlog must not outlive its purpose, one timeout after another.
             taken.extend(self.errands.try_iter());

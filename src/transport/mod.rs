@@ -39,6 +39,7 @@ pub use self::credentials::Credentials;
 pub(crate) use self::credentials::Login;
 use self::crowd::Crowd;
 pub(crate) use self::fault::{Fault, Outlook};
+pub(crate) use self::lane::Timeouts;
 use self::node::Node;
 use self::routes::Routes;
 pub(crate) use self::slots::SlotKeys;
@@ -170,13 +171,13 @@ impl Transport {
     pub fn submit(
         &self,
         call: Arc<Call>,
-        timeout: Duration,
+        timeouts: Timeouts,
         then: impl FnOnce(Answer, Moment) + Send + 'static,
     ) {
         match self.routes.node_for(&call.key, Moment::LONG_AGO) {
             Ok(node) => {
                 let routes = self.routes.clone();
-                submit(routes, node, call, timeout, MAX_REDIRECTS, Box::new(then));
+                submit(routes, node, call, timeouts, MAX_REDIRECTS, Box::new(then));
             }
             Err(fault) => then(Err(fault), Moment::now()),
         }
@@ -210,18 +211,18 @@ fn submit(
     routes: Arc<Routes>,
     node: Arc<Node>,
     call: Arc<Call>,
-    timeout: Duration,
+    timeouts: Timeouts,
     redirects: u8,
     then: lane::Completion,
 ) {
     let (from, sent) = (node.clone(), call.clone());
     let follow = move |mut answer, sent_at| match routes.redirect(&from, &sent, &mut answer) {
         Some((next, call)) if redirects > 0 => {
-            submit(routes, next, call, timeout, redirects - 1, then);
+            submit(routes, next, call, timeouts, redirects - 1, then);
         }
         _ => then(answer, sent_at),
     };
-    node.lane.submit(call, timeout, Box::new(follow));
+    node.lane.submit(call, timeouts, Box::new(follow));
 }
 
 /// One server's silence must not use up the time of the others.

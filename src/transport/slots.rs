@@ -47,15 +47,17 @@ impl SlotKeys {
         let mut missing = if hash_tag(&self.stem).is_some() { 0 } else { SLOTS };
         let mut stem = State::<XMODEM>::new();
         stem.update(self.stem.as_bytes());
-        let mut number = 0_u32;
+        // The checksum of each number goes on from that of the number without its last digit.
+        let mut checksums = Vec::new();
         while missing > 0 {
-            let mut key = stem;
-            key.update(number.to_string().as_bytes());
+            let number = checksums.len();
+            let mut key = if number < 10 { stem } else { checksums[number / 10] };
+            key.update(&[b'0' + (number % 10) as u8]);
+            checksums.push(key);
             if let entry @ None = &mut numbers[usize::from(key.get() % SLOTS)] {
-                *entry = Some(number);
+                *entry = Some(number as u32);
                 missing -= 1;
             }
-            number += 1;
         }
         numbers
     }

@@ -36,7 +36,7 @@ pub const KEY: &str = "lock:job";
 /// A lease that a test lets run out.
 pub const BRIEF: Duration = ms(400);
 /// A lease that renewal keeps alive even on a busy machine.
-pub const RENEWED: Duration = ms(1500);
+pub const RENEWED: Duration = ms(2400);
 /// A lease or wait that outlasts any test.
 pub const LONG: Duration = secs(60);
 

@@ -29,9 +29,14 @@ fn assert_one_holder_across_each_fault(start: fn() -> Deployment) {
         let old = deployment.primary_for(KEY);
         thread::scope(|scope| {
             assert_one_holder(&deployment.builder(), || {
-                // To a client this is the same as a replica that never got the writes.
-                tell(old, "FLUSHALL");
+                // To a client this is the same as a replica that never got the writes. The old
+                // primary keeps them, since the rival may still ask it for a moment.
                 await_replication(&deployment);
+                for replica in replicas_of(&deployment) {
+                    tell(replica, "CONFIG SET replica-read-only no");
+                    tell(replica, "FLUSHALL");
+                    tell(replica, "CONFIG SET replica-read-only yes");
+                }
                 // The rival starts at the promotion, while much of the lease is left.
                 let fault = scope.spawn(|| fault(&deployment, KEY));
                 while !fault.is_finished() && deployment.primary_for(KEY).port() == old.port() {

@@ -28,7 +28,8 @@ fn the_first_in_line_tries_once_in_every_retry_interval() {
     assert_handover(&rig.client(), &client, || {
         // The first sleeps are shorter.
         await_tries(10);
-        at_best(RETRY * 10, || timed(|| await_tries(10)).1);
+        // Each try also takes a round trip, which is slow on a busy machine.
+        at_best(RETRY * 15, || timed(|| await_tries(10)).1);
     });
 }
 

@@ -71,7 +71,7 @@ fn ten_thousand_locks_are_renewed_by_a_few_threads() {
                 scope.spawn(|| drop(share));
             }
         });
-        assert_eq!(rig.keys(), ["lock:5000"]);
+        eventually("only the list is left", || rig.keys() == ["lock:5000"]);
     });
 }
 

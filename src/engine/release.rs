@@ -101,24 +101,30 @@ impl Engine {
         }
         let replies = self.store.insist(&calls, &mut budget);
         for ((debt, call), reply) in urgent.iter().zip(calls).zip(replies) {
-            outcome = outcome.and(self.conclude_debt(debt, call, reply));
+            outcome = outcome.and(self.conclude_debt(debt, call, ending, reply));
         }
         outcome
     }
 
-    fn conclude_debt(&self, debt: &Debt, call: Arc<Call>, outcome: Outcome) -> Result<(), Error> {
+    fn conclude_debt(
+        &self,
+        debt: &Debt,
+        call: Arc<Call>,
+        ending: Ending,
+        outcome: Outcome,
+    ) -> Result<(), Error> {
         // Without pub/sub, nothing else would tell a thread of this client that is next.
         if matches!(outcome.reply, Ok(Reply::Applied { others_next: false } | Reply::Granted(_))) {
             wake_head(&self.lines, debt.name());
         }
         // A repeated release finds nothing, but a repeated finish finds its own mark.
-        let explained = |lease: &Lease| outcome.repeated && lease.terms.remember.is_none();
+        let explained = outcome.repeated && ending == Ending::Release;
         match (outcome.reply, debt) {
             (Err(fault), _) => {
                 self.defer(debt, call);
                 Err(fault.error)
             }
-            (Ok(Reply::Absent), Debt::Lease(lease)) if !explained(lease) => {
+            (Ok(Reply::Absent), Debt::Lease(lease)) if !explained => {
                 lease.lose(LossReason::Gone);
                 self.renewer.losses.announce(lease);
                 lease.remaining().map(drop)

@@ -36,7 +36,7 @@ impl Quest<'_> {
                 self.sweep(&names[held.len()..goal], held)?;
                 self.pay_debts();
             }
-            reach = if held.len() == goal { reach * 2 } else { 2 };
+            reach = if held.len() == goal { names.len().min(reach * 2) } else { 2 };
             if held.len() < goal {
                 held.push(self.take_one(names[held.len()].as_ref())?);
             }
